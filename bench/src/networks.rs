@@ -1,0 +1,111 @@
+//! The workloads W1 to W4. `twin.py` does the same work in PyTorch.
+
+use std::time::Duration;
+
+use lanista_device::Executor;
+use lanista_graph::{
+    Adam, Conv, Distribution, Graph, Init, Linear, NoiseKey, Program, Scope, Shape, Value, Weights, Window,
+};
+
+use crate::median;
+
+/// An Adam step on the squared errors of an actor and a critic with separate bodies.
+pub struct Workload {
+    pub batch: usize,
+    /// A vector's length, or an image's height, width and channels.
+    pub input: &'static [usize],
+    pub hidden: &'static [usize],
+    pub actions: usize,
+}
+
+pub const W2: Workload = Workload { batch: 64, input: &[8], hidden: &[128, 128], actions: 2 };
+pub const W3: Workload = Workload { batch: 2048, input: &[243], hidden: &[512, 512, 512], actions: 39 };
+pub const W4: Workload = Workload { batch: 64, input: &[84, 84, 3], hidden: &[128, 128], actions: 2 };
+
+pub struct Network {
+    convs: Vec<Conv>,
+    layers: Vec<Linear>,
+}
+
+impl Network {
+    pub fn new(scope: &mut Scope<'_>, workload: &Workload, outputs: usize) -> Network {
+        let (mut convs, mut width) = (Vec::new(), workload.input[0]);
+        if let &[mut side, _, mut channels] = workload.input {
+            for (out, size, stride) in [(16, 8, 4), (32, 4, 2)] {
+                convs.push(Conv::new(
+                    &mut scope.at(format!("conv{out}")),
+                    channels,
+                    out,
+                    Window { size, stride, padding: 0 },
+                ));
+                (side, channels) = ((side - size) / stride + 1, out);
+            }
+            width = side * side * channels;
+        }
+        let mut layers = Vec::new();
+        for &next in workload.hidden.iter().chain([&outputs]) {
+            layers.push(Linear::new(&mut scope.at(layers.len()), width, next, Init::He(1.0)));
+            width = next;
+        }
+        Network { convs, layers }
+    }
+
+    pub fn forward<'g>(&self, x: Value<'g>) -> Value<'g> {
+        let features = self.convs.iter().fold(x, |x, conv| conv.forward(x).leaky_relu(0.01)).flatten();
+        let first = self.layers[0].forward(features);
+        self.layers[1..].iter().fold(first, |x, layer| layer.forward(x.swish()))
+    }
+}
+
+impl Workload {
+    pub fn trace(&self) -> (Program, Weights) {
+        let mut weights = Weights::default();
+        let actor = Network::new(&mut weights.scope(1).at("actor"), self, self.actions);
+        let critic = Network::new(&mut weights.scope(1).at("critic"), self, 1);
+        let params = weights.params().to_vec();
+        let adam = Adam::new(&mut weights, "adam", &params);
+
+        let graph = Graph::training();
+        let rows = graph.extent("rows");
+        let x = graph.input("x", Shape::rows(rows, self.input));
+        let actions = graph.input("actions", Shape::rows(rows, &[self.actions]));
+        let returns = graph.input("returns", Shape::rows(rows, &[1]));
+        let loss = (actor.forward(x) - actions).square().mean_all()
+            + (critic.forward(x) - returns).square().mean_all();
+        adam.minimize(loss, graph.scalar(3e-4));
+        (graph.finish(&[loss]).expect("the workload traces"), weights)
+    }
+
+    pub fn fill(&self, executor: &mut Executor, rows: usize) {
+        let widths = [self.input.iter().product(), self.actions, 1];
+        for (position, width) in widths.into_iter().enumerate() {
+            executor.input(position).set(&normal(rows * width));
+        }
+    }
+
+    pub fn time_step(&self) -> Duration {
+        let (program, mut weights) = self.trace();
+        let mut executor = Executor::new(&program);
+        self.fill(&mut executor, self.batch);
+        median(|| executor.step(&mut weights).expect("the inputs fit"))
+    }
+}
+
+/// W1: twelve agents through the actor of W2, with the input copied in each time.
+pub fn inference() -> Duration {
+    let mut weights = Weights::default();
+    let actor = Network::new(&mut weights.scope(1), &W2, W2.actions);
+    let graph = Graph::default();
+    let actions = actor.forward(graph.input("x", Shape::rows(graph.extent("rows"), W2.input)));
+    let mut executor = Executor::new(&graph.finish(&[actions]).expect("the workload traces"));
+    let observations = normal(12 * W2.input[0]);
+    median(|| {
+        executor.input(0).set(&observations);
+        executor.run(&weights).expect("the input fits");
+        std::hint::black_box(executor.output(0));
+    })
+}
+
+fn normal(count: usize) -> Vec<f32> {
+    (0..count as u64).map(|i| NoiseKey::new(count as u64).sample(Distribution::Normal, i)).collect()
+}

@@ -1,0 +1,320 @@
+//! Runs a fused step a block at a time, so that its intermediate values never leave the first-level cache.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+use fearless_simd_macros::simd;
+use lanista_graph::{Binary, Buffer, Dim, LINE, Unary};
+
+use super::Memory;
+use super::math::{self, Floats, splat};
+use crate::plan::{Fused, Place, Run, Stretch, Term};
+
+/// Elements per block: enough to hide the cost of picking each instruction.
+const BLOCK: usize = 512;
+
+/// Where an instruction finds a block.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Location {
+    Read(Place),
+    Write(Place),
+    Register(usize),
+    /// A register holding one line, which stands for every line of the block.
+    Splat(usize, Splat),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Splat {
+    Number(f32),
+    Load(Place),
+}
+
+#[derive(Debug)]
+enum Code {
+    Unary(Unary),
+    Binary(Binary),
+    MulAdd,
+    Stretch(Place, Vec<Run>),
+}
+
+/// Operands and result are positions in [`Loop::locations`].
+#[derive(Debug)]
+struct Instruction {
+    code: Code,
+    operands: [usize; 3],
+    result: usize,
+}
+
+#[derive(Debug)]
+pub struct Loop {
+    count: Dim,
+    locations: Vec<Location>,
+    instructions: Vec<Instruction>,
+    registers: usize,
+}
+
+impl Loop {
+    pub fn new(fused: &Fused) -> Loop {
+        let formulas = formulas(fused);
+        let mut last_use = vec![0; formulas.len()];
+        for (at, formula) in formulas.iter().enumerate() {
+            formula.iter().flat_map(|(_, operands)| operands).for_each(|&operand| last_use[operand] = at);
+        }
+        // Term `i` is at location `i`; copies made at the end of each block get further ones.
+        let mut this =
+            Loop { count: fused.count, locations: Vec::new(), instructions: Vec::new(), registers: 0 };
+        let mut pending = fused.stores.clone();
+        let mut free = Vec::new();
+        for (at, formula) in formulas.into_iter().enumerate() {
+            // A parameter can be overwritten directly once its old value is no longer needed.
+            let still_read = |place| {
+                let loads = |(term, &used): (&Term, &usize)| {
+                    matches!(term, Term::Load(p, _) if *p == place) && used > at
+                };
+                fused.terms.iter().zip(&last_use).any(loads)
+            };
+            let direct = pending.iter().position(|&(term, place)| term == at && !still_read(place));
+            let location = match (&fused.terms[at], direct) {
+                (&Term::Number(number), _) => Location::Splat(this.new_register(), Splat::Number(number)),
+                (&Term::Load(place, Stretch::Scalar), _) => {
+                    Location::Splat(this.new_register(), Splat::Load(place))
+                }
+                (&Term::Load(place, Stretch::Same), _) => Location::Read(place),
+                (_, Some(store)) => Location::Write(pending.remove(store).1),
+                _ if formula.is_none() => Location::Register(0),
+                _ => Location::Register(free.pop().unwrap_or_else(|| this.new_register())),
+            };
+            this.locations.push(location);
+            let Some((code, operands)) = formula else { continue };
+            for &operand in &operands {
+                let dies = last_use[operand] == at && pending.iter().all(|&(term, _)| term != operand);
+                match this.locations[operand] {
+                    Location::Register(register) if dies && !free.contains(&register) => free.push(register),
+                    _ => {}
+                }
+            }
+            let operands = [0, 1, 2].map(|i| operands.get(i).copied().unwrap_or(at));
+            this.instructions.push(Instruction { code, operands, result: at });
+        }
+        for (term, place) in pending {
+            let result = this.locations.len();
+            this.locations.push(Location::Write(place));
+            this.instructions.push(Instruction {
+                code: Code::Unary(Unary::Copy),
+                operands: [term; 3],
+                result,
+            });
+        }
+        this.registers = this.registers.max(1);
+        this
+    }
+
+    fn new_register(&mut self) -> usize {
+        self.registers += 1;
+        self.registers - 1
+    }
+
+    pub fn run(&self, memory: &mut Memory<'_, '_>, registers: &mut Registers) {
+        let count = self.count.resolve(&memory.feed.extents);
+        let padded = count.next_multiple_of(LINE);
+        registers.blocks.set_len(self.registers * BLOCK);
+        let blocks = registers.blocks.as_mut_ptr();
+        let streams = &mut registers.streams;
+        let register =
+            |index: usize, step| Stream { start: blocks.wrapping_add(index * BLOCK), follows: 0, step };
+        streams.clear();
+        streams.resize(self.locations.len(), register(0, 1));
+        // Writing may move a buffer, so those addresses are taken first, and serve for reading too.
+        for (stream, location) in streams.iter_mut().zip(&self.locations) {
+            if let Location::Write(place) = *location {
+                *stream =
+                    Stream { start: memory.write(place, count)[..padded].as_mut_ptr(), follows: 1, step: 1 };
+            }
+        }
+        for (at, location) in self.locations.iter().enumerate() {
+            streams[at] = match *location {
+                Location::Write(_) => continue,
+                Location::Register(index) => register(index, 1),
+                Location::Read(place) => {
+                    match self.locations.iter().position(|l| *l == Location::Write(place)) {
+                        Some(written) => streams[written],
+                        None => {
+                            let start = memory.read(place).padded()[..padded].as_ptr().cast_mut();
+                            Stream { start, follows: 1, step: 1 }
+                        }
+                    }
+                }
+                Location::Splat(index, source) => {
+                    let value = match source {
+                        Splat::Number(number) => number,
+                        Splat::Load(place) => memory.read(place)[0],
+                    };
+                    // SAFETY: `index` is one of this loop's registers, each of which is longer than a line.
+                    unsafe { register(index, 0).start.cast::<[f32; LINE]>().write([value; LINE]) };
+                    register(index, 0)
+                }
+            };
+        }
+        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, count, memory));
+    }
+}
+
+/// What each term computes, if anything. A product used only by a sum is folded into it.
+fn formulas(fused: &Fused) -> Vec<Option<(Code, Vec<usize>)>> {
+    let mut uses = vec![0; fused.terms.len()];
+    fused.stores.iter().for_each(|&(term, _)| uses[term] += 1);
+    let mut formulas: Vec<_> = (fused.terms.iter())
+        .map(|term| match *term {
+            Term::Load(place, Stretch::Runs(ref runs)) => Some((Code::Stretch(place, runs.clone()), vec![])),
+            Term::Number(_) | Term::Load(..) => None,
+            Term::Unary(unary, x) => Some((Code::Unary(unary), vec![x])),
+            Term::Binary(binary, a, b) => Some((Code::Binary(binary), vec![a, b])),
+        })
+        .collect();
+    formulas.iter().flatten().flat_map(|(_, operands)| operands).for_each(|&operand| uses[operand] += 1);
+    for (at, term) in fused.terms.iter().enumerate() {
+        let Term::Binary(Binary::Add, left, right) = *term else { continue };
+        for (product, addend) in [(left, right), (right, left)] {
+            if let (&Term::Binary(Binary::Mul, a, b), 1) = (&fused.terms[product], uses[product]) {
+                formulas[product] = None;
+                formulas[at] = Some((Code::MulAdd, vec![a, b, addend]));
+                break;
+            }
+        }
+    }
+    formulas
+}
+
+/// The working space that all loops of an executor share.
+pub struct Registers {
+    level: Level,
+    blocks: Buffer,
+    streams: Vec<Stream>,
+}
+
+impl Registers {
+    pub fn new(level: Level) -> Registers {
+        Registers { level, blocks: Buffer::default(), streams: Vec::new() }
+    }
+}
+
+/// A location's address during one run.
+#[derive(Clone, Copy)]
+struct Stream {
+    start: *mut f32,
+    /// One for a whole buffer, in which each block has its own place; zero for a register.
+    follows: usize,
+    /// Zero for a splat.
+    step: usize,
+}
+
+// SAFETY: the addresses are made and used within one call of `Loop::run`; between calls they are never read.
+unsafe impl Send for Stream {}
+
+impl Stream {
+    #[inline(always)]
+    fn at_block(self, first: usize) -> Stream {
+        Stream { start: self.start.wrapping_add(first * self.follows), ..self }
+    }
+
+    /// `offset` must be the start of a vector within the padded length of the block.
+    #[inline(always)]
+    fn load<S: Simd>(self, simd: S, offset: usize) -> Floats<S> {
+        // SAFETY: `Loop::run` checked that whole buffers have the padded length, a register holds a block,
+        // and a splat a line. No reference to these elements lives across an instruction.
+        let lanes =
+            unsafe { std::slice::from_raw_parts(self.start.add(offset * self.step), Floats::<S>::LEN) };
+        Floats::<S>::from_slice(simd, lanes)
+    }
+
+    /// The elements `offset..offset + len` of a result, within the padded length of the block.
+    #[inline(always)]
+    fn elements<'a>(self, offset: usize, len: usize) -> &'a mut [f32] {
+        // SAFETY: as for `load`; and a result is always a register or a buffer from `Memory::write`.
+        unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), len) }
+    }
+}
+
+#[simd]
+fn run_blocks<S: Simd>(
+    simd: S,
+    instructions: &[Instruction],
+    streams: &[Stream],
+    count: usize,
+    memory: &Memory<'_, '_>,
+) {
+    let lanes = Floats::<S>::LEN;
+    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    for first in (0..count).step_by(BLOCK) {
+        let len = BLOCK.min(count - first);
+        for Instruction { code, operands, result } in instructions {
+            let sources = [streams[operands[0]], streams[operands[1]], streams[operands[2]]];
+            let result = streams[*result].at_block(first);
+            macro_rules! each {
+                ($($name:ident = $position:literal),+ => $formula:expr) => {
+                    for vector in 0..len.div_ceil(lanes) {
+                        $(let $name = sources[$position].at_block(first).load(simd, vector * lanes);)+
+                        let value: Floats<S> = $formula;
+                        value.store_slice(result.elements(vector * lanes, lanes));
+                    }
+                };
+            }
+            match *code {
+                Code::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
+                Code::Binary(Binary::Add) => each!(a = 0, b = 1 => a + b),
+                Code::Binary(Binary::Sub) => each!(a = 0, b = 1 => a - b),
+                Code::Binary(Binary::Mul) => each!(a = 0, b = 1 => a * b),
+                Code::Binary(Binary::Div) => each!(a = 0, b = 1 => a / b),
+                Code::Binary(Binary::Min) => each!(a = 0, b = 1 => a.is_nan().select(a, a.min(b))),
+                Code::Binary(Binary::Max) => each!(a = 0, b = 1 => a.is_nan().select(a, a.max(b))),
+                Code::Binary(Binary::Less) => each!(a = 0, b = 1 => a.simd_lt(b).select(one, zero)),
+                Code::Unary(Unary::Copy) => each!(x = 0 => x),
+                Code::Unary(Unary::Neg) => each!(x = 0 => -x),
+                Code::Unary(Unary::Abs) => each!(x = 0 => x.abs()),
+                Code::Unary(Unary::Exp) => each!(x = 0 => math::exp(simd, x)),
+                Code::Unary(Unary::Log) => each!(x = 0 => math::ln(simd, x)),
+                Code::Unary(Unary::Sqrt) => each!(x = 0 => x.sqrt()),
+                Code::Unary(Unary::Sigmoid) => each!(x = 0 => math::sigmoid(simd, x)),
+                Code::Unary(Unary::Tanh) => each!(x = 0 => math::tanh(simd, x)),
+                Code::Unary(Unary::Swish) => each!(x = 0 => x / (math::exp(simd, -x) + 1.0)),
+                Code::Unary(Unary::SwishSlope) => each!(x = 0 => {
+                    let s = math::sigmoid(simd, x);
+                    (x * s).mul_add(one - s, s)
+                }),
+                Code::Unary(Unary::LeakyRelu(slope)) => each!(x = 0 => x.simd_gt(0.0).select(x, x * slope)),
+                Code::Unary(Unary::LeakySlope(slope)) => {
+                    each!(x = 0 => x.simd_gt(0.0).select(one, splat(simd, slope)))
+                }
+                Code::Unary(Unary::Clip(low, high)) => each!(x = 0 => math::clip(simd, x, low, high)),
+                Code::Stretch(place, ref runs) => {
+                    stretch(memory.read(place), runs, &memory.feed.extents, first, result.elements(0, len));
+                }
+            }
+        }
+    }
+}
+
+/// Fills `block`, which starts at element `first` of the result, from a broadcast operand.
+#[inline(always)]
+fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut block: &mut [f32]) {
+    let Some((inner, outer)) = runs.split_last() else { return };
+    let inner_len = inner.len.resolve(extents);
+    let (mut line, mut within) = (first / inner_len, first % inner_len);
+    while !block.is_empty() {
+        let (mut start, mut stride, mut rest) = (0, if inner.repeats { 1 } else { inner_len }, line);
+        for (depth, run) in outer.iter().enumerate().rev() {
+            let len = run.len.resolve(extents);
+            let index = if depth == 0 { rest } else { rest % len };
+            rest = if depth == 0 { 0 } else { rest / len };
+            if !run.repeats {
+                start += index * stride;
+                stride *= len;
+            }
+        }
+        let (part, later) = block.split_at_mut(block.len().min(inner_len - within));
+        if inner.repeats {
+            part.fill(source[start]);
+        } else {
+            part.copy_from_slice(&source[start + within..][..part.len()]);
+        }
+        (block, line, within) = (later, line + 1, 0);
+    }
+}

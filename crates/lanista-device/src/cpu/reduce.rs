@@ -1,0 +1,81 @@
+//! Kernels that summarise an axis. The order of additions depends only on the shape.
+
+use fearless_simd::prelude::*;
+use fearless_simd_macros::simd;
+
+use super::math::{Floats, Function, splat};
+
+/// Terms added before their total joins the result, which keeps long sums accurate.
+const CHUNK: usize = 32;
+
+/// Sums the middle axis of `[_, len, inner]` and multiplies by `scale`.
+#[simd]
+pub fn sum<S: Simd>(simd: S, source: &[f32], len: usize, inner: usize, scale: f32, target: &mut [f32]) {
+    let lanes = Floats::<S>::LEN;
+    target.fill(0.0);
+    if len == 0 {
+        return;
+    }
+    for (block, totals) in source.chunks_exact(len * inner).zip(target.chunks_exact_mut(inner)) {
+        if inner == 1 {
+            for chunk in block.chunks(CHUNK * lanes) {
+                let vectors = chunk.chunks_exact(lanes);
+                totals[0] += vectors.remainder().iter().sum::<f32>();
+                if chunk.len() >= lanes {
+                    let mut total = splat(simd, 0.0);
+                    for vector in vectors {
+                        total += Floats::<S>::from_slice(simd, vector);
+                    }
+                    totals[0] += total.reduce_sum();
+                }
+            }
+            continue;
+        }
+        for chunk in block.chunks(CHUNK * inner) {
+            let whole = inner - inner % lanes;
+            for column in (0..whole).step_by(lanes) {
+                let mut total = splat(simd, 0.0);
+                for row in chunk.chunks_exact(inner) {
+                    total += Floats::<S>::from_slice(simd, &row[column..][..lanes]);
+                }
+                let target = &mut totals[column..][..lanes];
+                (total + Floats::<S>::from_slice(simd, target)).store_slice(target);
+            }
+            for column in whole..inner {
+                totals[column] += chunk.chunks_exact(inner).map(|row| row[column]).sum::<f32>();
+            }
+        }
+    }
+    if scale != 1.0 {
+        target.iter_mut().for_each(|total| *total *= scale);
+    }
+}
+
+/// Replaces each row of `width` with its softmax.
+#[simd]
+pub fn softmax<S: Simd>(simd: S, rows: &mut [f32], width: usize) {
+    for row in rows.chunks_exact_mut(width) {
+        let largest = row.iter().fold(row[0], |largest, &x| if x > largest { x } else { largest });
+        row.iter_mut().for_each(|x| *x -= largest);
+    }
+    Function::Exp.apply(simd, rows);
+    for row in rows.chunks_exact_mut(width) {
+        let total: f32 = row.iter().sum();
+        row.iter_mut().for_each(|x| *x /= total);
+    }
+}
+
+pub fn argmax(row: &[f32]) -> usize {
+    (1..row.len()).fold(0, |best, i| if row[i] > row[best] { i } else { best })
+}
+
+/// The position at which the running total of `probabilities` passes `uniform`.
+pub fn pick(probabilities: &[f32], uniform: f32) -> usize {
+    let mut left = uniform;
+    let passed = probabilities.iter().position(|&probability| {
+        left -= probability;
+        left < 0.0
+    });
+    // Rounding can leave a sliver past the end, which must not go to an impossible choice.
+    passed.unwrap_or_else(|| argmax(probabilities))
+}

@@ -1,0 +1,190 @@
+//! Runs one program again and again.
+
+use std::error::Error;
+
+use lanista_graph::{Buffer, Distribution, NoiseKey, Param, Program, Weights};
+
+use crate::cpu::{Cpu, Instructions};
+use crate::plan::Plan;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error("input {name} has {length} elements, which does not fit its shape {shape} and the other inputs")]
+    InputLength { name: String, length: usize, shape: String },
+    #[error("the weights lack the parameter {0}")]
+    MissingParam(String),
+    #[error("the program assigns parameters, so it needs `step` rather than `run`")]
+    ReadOnlyWeights,
+    #[error("{index} is not the index of one of {rows} rows")]
+    Index { index: f32, rows: usize },
+    #[error("noise stream {stream} needs {needed} values, but {given} were injected")]
+    NoiseLength { stream: usize, needed: usize, given: usize },
+    #[error("{0}")]
+    Replicas(Box<dyn Error + Send + Sync>),
+}
+
+/// The other executors that run the same program on other data.
+pub trait Replicas {
+    /// Replaces each buffer with its combination over all replicas.
+    fn all_reduce(&mut self, buffers: &mut Vec<Buffer>) -> Result<(), Box<dyn Error + Send + Sync>>;
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Whether the program will be run with [`Executor::step_with`].
+    pub replicated: bool,
+    pub instructions: Instructions,
+}
+
+/// A planned program with its buffers. Fill the inputs, run, and read the outputs.
+pub struct Executor {
+    plan: Plan,
+    feed: Feed,
+    cpu: Cpu,
+}
+
+/// What a run is given besides the weights.
+pub(crate) struct Feed {
+    pub inputs: Vec<Buffer>,
+    pub extents: Vec<usize>,
+    noise: NoiseKey,
+    runs: u64,
+    first_row: usize,
+    injected: Vec<Option<Vec<f32>>>,
+}
+
+pub(crate) enum Access<'w> {
+    Read(&'w Weights),
+    Write(&'w mut Weights),
+}
+
+impl Executor {
+    pub fn new(program: &Program) -> Executor {
+        Executor::with_options(program, Options::default())
+    }
+
+    pub fn with_options(program: &Program, options: Options) -> Executor {
+        let plan = Plan::new(program, options.replicated);
+        let feed = Feed {
+            inputs: vec![Buffer::default(); plan.inputs.len()],
+            extents: vec![0; plan.extents],
+            noise: NoiseKey::default(),
+            runs: 0,
+            first_row: 0,
+            injected: vec![None; plan.noise_streams],
+        };
+        Executor { cpu: Cpu::new(&plan, options.instructions), plan, feed }
+    }
+
+    /// The input declared at this position. It keeps its contents between runs.
+    pub fn input(&mut self, position: usize) -> &mut Buffer {
+        &mut self.feed.inputs[position]
+    }
+
+    /// All inputs, in the order they were declared.
+    pub fn inputs(&mut self) -> &mut [Buffer] {
+        &mut self.feed.inputs
+    }
+
+    /// The output at this position, from the last run.
+    pub fn output(&self, position: usize) -> &[f32] {
+        self.cpu.output(&self.plan, &self.feed, position)
+    }
+
+    /// The parameters that a step writes.
+    pub fn assigned(&self) -> &[Param] {
+        &self.plan.assigned
+    }
+
+    /// Keys the noise of the following runs. A replica that holds the rows from `first_row` on draws what
+    /// a single executor would have drawn for them.
+    pub fn seed(&mut self, key: NoiseKey, first_row: usize) {
+        (self.feed.noise, self.feed.runs, self.feed.first_row) = (key, 0, first_row);
+    }
+
+    /// Replaces a stream's random numbers with given ones.
+    pub fn inject_noise(&mut self, stream: usize, values: &[f32]) {
+        self.feed.injected[stream] = Some(values.to_vec());
+    }
+
+    /// Runs a program that assigns nothing.
+    pub fn run(&mut self, weights: &Weights) -> Result<(), RunError> {
+        if !self.plan.assigned.is_empty() {
+            return Err(RunError::ReadOnlyWeights);
+        }
+        self.execute(Access::Read(weights), None)
+    }
+
+    /// Runs the program and makes its assignments.
+    pub fn step(&mut self, weights: &mut Weights) -> Result<(), RunError> {
+        self.execute(Access::Write(weights), None)
+    }
+
+    /// As [`Executor::step`], for one of several replicas.
+    pub fn step_with(&mut self, weights: &mut Weights, replicas: &mut dyn Replicas) -> Result<(), RunError> {
+        self.execute(Access::Write(weights), Some(replicas))
+    }
+
+    fn execute(&mut self, access: Access<'_>, replicas: Option<&mut dyn Replicas>) -> Result<(), RunError> {
+        if let Some(missing) = self.plan.params.iter().find(|param| access.weights().try_get(param).is_none())
+        {
+            return Err(RunError::MissingParam(missing.name().to_owned()));
+        }
+        self.measure_extents()?;
+        self.feed.runs += 1;
+        self.cpu.run(&self.plan, &self.feed, access, replicas)
+    }
+
+    fn measure_extents(&mut self) -> Result<(), RunError> {
+        let declared = || self.plan.inputs.iter().zip(&self.feed.inputs);
+        for ((_, shape), input) in declared().rev() {
+            let count = shape.count();
+            if let (Some(extent), Some(value)) = (count.extent, input.len().checked_div(count.factor)) {
+                self.feed.extents[extent.index] = value;
+            }
+        }
+        match declared().find(|((_, shape), input)| shape.count().resolve(&self.feed.extents) != input.len())
+        {
+            None => Ok(()),
+            Some(((name, shape), input)) => Err(RunError::InputLength {
+                name: name.clone(),
+                length: input.len(),
+                shape: shape.to_string(),
+            }),
+        }
+    }
+}
+
+impl Access<'_> {
+    #[inline]
+    pub fn weights(&self) -> &Weights {
+        match self {
+            Access::Read(weights) => weights,
+            Access::Write(weights) => weights,
+        }
+    }
+}
+
+impl Feed {
+    /// Fills `out`, whose rows have `width` elements, with this run's draws from a stream.
+    pub fn draw(
+        &self,
+        distribution: Distribution,
+        stream: usize,
+        width: usize,
+        out: &mut [f32],
+    ) -> Result<(), RunError> {
+        match &self.injected[stream] {
+            Some(values) if values.len() == out.len() => out.copy_from_slice(values),
+            Some(values) => {
+                return Err(RunError::NoiseLength { stream, needed: out.len(), given: values.len() });
+            }
+            None => {
+                let key = self.noise.with(stream as u64).with(self.runs);
+                let positions = (self.first_row * width) as u64..;
+                out.iter_mut().zip(positions).for_each(|(value, at)| *value = key.sample(distribution, at));
+            }
+        }
+        Ok(())
+    }
+}

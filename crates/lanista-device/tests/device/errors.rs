@@ -1,0 +1,52 @@
+//! Mistakes get a message that names them.
+
+use lanista_device::Executor;
+use lanista_graph::{Graph, Init, Tensor, Value, Weights, Window};
+
+#[test]
+fn a_trace_reports_its_first_shape_error() {
+    type Mistake = for<'g> fn(Value<'g>, Value<'g>) -> Value<'g>;
+    let mistakes: [(Mistake, &str); 7] = [
+        (|x, w| x.matmul(w), "MatMul of [rows, 3] and [4, 5]: the inner lengths differ"),
+        (|x, w| x + w, "Add of [rows, 3] and [4, 5]: the shapes do not broadcast"),
+        (|x, _| x.reshape([6]), "Reshape of [rows, 3]: [6] has another number of elements"),
+        (|x, _| x.columns(2, 2), "Slice of [rows, 3]: the range passes the end of the axis"),
+        (|x, w| Value::concat(&[x, w], 1), "Concat of [rows, 3] and [4, 5]: the other axes differ"),
+        (
+            |x, _| x.matmul(x.transpose(&[1, 0])),
+            "MatMul of [rows, 3] and [3, rows]: a shape can have only one run-time axis",
+        ),
+        (
+            |x, w| x.conv(w, None, Window { size: 3, stride: 1, padding: 0 }),
+            "Conv of [rows, 3] and [4, 5]: images must be [n, height, width, channels]",
+        ),
+    ];
+    for (mistake, message) in mistakes {
+        let graph = Graph::default();
+        let (x, w) = (graph.input("x", [graph.extent("rows"), 3.into()]), graph.input("w", [4, 5]));
+        let later = mistake(x, w).softmax().max_pool(2, 2).flatten().mean_all().gradients(&[x, w]);
+        assert_eq!(graph.finish(&later).unwrap_err().to_string(), message);
+    }
+}
+
+#[test]
+fn a_run_refuses_inputs_weights_and_indices_that_do_not_fit() {
+    let mut weights = Weights::default();
+    let table = weights.scope(0).param("table", &[3, 2], Init::Constant(1.0));
+    let graph = Graph::default();
+    let rows = graph.extent("rows");
+    let picked = graph.param(&table).gather_rows(graph.input("index", [rows]));
+    let mut executor = Executor::new(&graph.finish(&[picked + graph.input("x", [rows, 2.into()])]).unwrap());
+    let mut failure = |index: &[f32], x: usize, weights: &Weights| {
+        executor.input(0).set(index);
+        executor.input(1).set(Tensor::zeros(&[x]).values());
+        executor.run(weights).unwrap_err().to_string()
+    };
+    assert!(
+        failure(&[0.0], 4, &weights)
+            .starts_with("input x has 4 elements, which does not fit its shape [rows, 2]")
+    );
+    assert_eq!(failure(&[3.0], 2, &weights), "3 is not the index of one of 3 rows");
+    assert_eq!(failure(&[-1.0], 2, &weights), "-1 is not the index of one of 3 rows");
+    assert_eq!(failure(&[0.0], 2, &Weights::default()), "the weights lack the parameter table");
+}

@@ -1,0 +1,185 @@
+//! Parameters: their declarations, initial values and storage.
+
+use std::sync::Arc;
+
+use crate::{Distribution, NoiseKey, Tensor};
+
+/// A handle to one named tensor of a [`Weights`] and of all its clones.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Param(Arc<Declaration>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct Declaration {
+    index: usize,
+    name: String,
+    shape: Vec<usize>,
+    trainable: bool,
+}
+
+impl Param {
+    pub fn index(&self) -> usize {
+        self.0.index
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    pub fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    /// False for state that no gradient step should move, such as running statistics.
+    pub fn is_trainable(&self) -> bool {
+        self.0.trainable
+    }
+}
+
+/// The values of a model's parameters and of its optimisers' state.
+///
+/// A clone is a snapshot: it shares the data, and a later write to either side copies only that tensor.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Weights {
+    params: Arc<Vec<Param>>,
+    tensors: Vec<Option<Tensor>>,
+}
+
+impl Weights {
+    /// A place to declare parameters. Each one's initial value depends only on `seed` and its name.
+    pub fn scope(&mut self, seed: u64) -> Scope<'_> {
+        Scope { weights: self, key: NoiseKey::new(seed), path: String::new() }
+    }
+
+    /// # Panics
+    /// If the name is taken.
+    pub fn declare(&mut self, name: String, value: Tensor, trainable: bool) -> Param {
+        assert!(self.find(&name).is_none(), "the parameter {name} is declared twice");
+        let shape = value.shape().to_vec();
+        let param = Param(Arc::new(Declaration { index: self.params.len(), name, shape, trainable }));
+        Arc::make_mut(&mut self.params).push(param.clone());
+        self.tensors.push(Some(value));
+        param
+    }
+
+    /// Every parameter, in the order of declaration.
+    pub fn params(&self) -> &[Param] {
+        &self.params
+    }
+
+    /// The parameters declared in a scope or below it.
+    pub fn under(&self, scope: &str) -> Vec<Param> {
+        let inside =
+            |param: &&Param| param.name().strip_prefix(scope).is_some_and(|rest| rest.starts_with('/'));
+        self.params.iter().filter(inside).cloned().collect()
+    }
+
+    pub fn find(&self, name: &str) -> Option<&Param> {
+        self.params.iter().find(|param| param.name() == name)
+    }
+
+    /// The parameters that have a value here, with it.
+    pub fn iter(&self) -> impl Iterator<Item = (&Param, &Tensor)> {
+        self.params.iter().zip(&self.tensors).filter_map(|(param, tensor)| Some((param, tensor.as_ref()?)))
+    }
+
+    /// `None` if the parameter is from other weights, or was left out by [`Weights::only`].
+    #[inline]
+    pub fn try_get(&self, param: &Param) -> Option<&Tensor> {
+        self.tensors.get(param.index())?.as_ref().filter(|_| self.params[param.index()] == *param)
+    }
+
+    /// # Panics
+    /// Where [`Weights::try_get`] gives `None`.
+    #[inline]
+    pub fn get(&self, param: &Param) -> &Tensor {
+        self.try_get(param).unwrap_or_else(|| panic!("these weights lack {}", param.name()))
+    }
+
+    /// # Panics
+    /// If the parameter has no value here.
+    #[inline]
+    pub fn get_mut(&mut self, param: &Param) -> &mut Tensor {
+        self.tensors[param.index()].as_mut().unwrap_or_else(|| panic!("these weights lack {}", param.name()))
+    }
+
+    /// # Panics
+    /// If the shape differs from the declared one.
+    pub fn set(&mut self, param: &Param, value: Tensor) {
+        assert_eq!(param.shape(), value.shape(), "the shape of {}", param.name());
+        self.tensors[param.index()] = Some(value);
+    }
+
+    /// Takes the values of `params` from another clone.
+    pub fn copy_from(&mut self, source: &Weights, params: &[Param]) {
+        params.iter().for_each(|param| self.set(param, source.get(param).clone()));
+    }
+
+    /// A snapshot of just `params`, which keeps no other tensor alive.
+    pub fn only(&self, params: &[Param]) -> Weights {
+        let mut subset = Weights { params: self.params.clone(), tensors: vec![None; self.tensors.len()] };
+        subset.copy_from(self, params);
+        subset
+    }
+
+    /// A clone that has `params` to itself, and so can write them without copying. They are missing here
+    /// until [`Weights::copy_from`] brings them back.
+    pub fn lend(&mut self, params: &[Param]) -> Weights {
+        let lent = self.clone();
+        params.iter().for_each(|param| self.tensors[param.index()] = None);
+        lent
+    }
+}
+
+/// How a weight `[.., inputs, outputs]` starts. Its fan-in is the product of all axes but the last.
+#[derive(Clone, Copy, Debug)]
+pub enum Init {
+    Constant(f32),
+    /// With this standard deviation.
+    Normal(f32),
+    /// Within plus and minus this bound.
+    Uniform(f32),
+    /// Normal, with a standard deviation of this gain over the root of the fan-in.
+    He(f32),
+    /// Uniform, within this gain times the root of six over the sum of fan-in and fan-out.
+    Xavier(f32),
+}
+
+/// Declares parameters under a path such as `actor/mlp/0`.
+pub struct Scope<'w> {
+    weights: &'w mut Weights,
+    key: NoiseKey,
+    path: String,
+}
+
+impl Scope<'_> {
+    pub fn at(&mut self, name: impl std::fmt::Display) -> Scope<'_> {
+        Scope { weights: self.weights, key: self.key, path: format!("{}{name}/", self.path) }
+    }
+
+    /// A trainable parameter.
+    pub fn param(&mut self, name: &str, shape: &[usize], init: Init) -> Param {
+        let key = self.key.named(&self.path).named(name);
+        let fan_out = shape.last().map_or(1.0, |&n| n as f32);
+        let fan_in = shape.iter().rev().skip(1).product::<usize>() as f32;
+        let normal = |deviation: f32, i| deviation * key.sample(Distribution::Normal, i);
+        let uniform = |bound: f32, i| bound * (2.0 * key.sample(Distribution::Uniform, i) - 1.0);
+        let value = Tensor::from_fn(shape, |i| match init {
+            Init::Constant(value) => value,
+            Init::Normal(deviation) => normal(deviation, i as u64),
+            Init::Uniform(bound) => uniform(bound, i as u64),
+            Init::He(gain) => normal(gain / fan_in.sqrt(), i as u64),
+            Init::Xavier(gain) => uniform(gain * (6.0 / (fan_in + fan_out)).sqrt(), i as u64),
+        });
+        self.param_from(name, value)
+    }
+
+    /// A trainable parameter with a given first value.
+    pub fn param_from(&mut self, name: &str, value: Tensor) -> Param {
+        self.weights.declare(format!("{}{name}", self.path), value, true)
+    }
+
+    /// State that gradients do not move, filled with `value`.
+    pub fn state(&mut self, name: &str, shape: &[usize], value: f32) -> Param {
+        self.weights.declare(format!("{}{name}", self.path), Tensor::from_fn(shape, |_| value), false)
+    }
+}
