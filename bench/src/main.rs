@@ -1,5 +1,6 @@
 //! Prints `name microseconds` for each benchmark named on the command line, or for all.
 
+mod engine;
 mod networks;
 
 use std::time::{Duration, Instant};
@@ -12,6 +13,12 @@ const BENCHMARKS: &[Benchmark] = &[
     ("W2", || networks::W2.time_step()),
     ("W3", || networks::W3.time_step()),
     ("W4", || networks::W4.time_step()),
+    ("engine-chain", || engine::throughput::<engine::Lanista>(1)),
+    ("engine-independent", || engine::throughput::<engine::Lanista>(1024)),
+    ("engine-wait", engine::round_trip::<engine::Lanista>),
+    ("mxnet-chain", || engine::throughput::<engine::Mxnet>(1)),
+    ("mxnet-independent", || engine::throughput::<engine::Mxnet>(1024)),
+    ("mxnet-wait", engine::round_trip::<engine::Mxnet>),
 ];
 
 fn main() {

@@ -354,12 +354,12 @@ fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
         rows[i] = rows[i].wrapping_add(a.rows[i.min(a.rows.len() - 1)]);
     }
     let mut sums = [[splat(simd, 0.0); VECTORS]; ROWS];
-    let mut right_row = b.data.as_ptr();
-    for &offset in a.depth {
+    for (k, &offset) in a.depth.iter().enumerate() {
         let mut right = [splat(simd, 0.0); VECTORS];
         for j in 0..VECTORS {
             // SAFETY: the assertion above covers these lanes of the panel's last row.
-            let values = unsafe { std::slice::from_raw_parts(right_row.add(j * lanes), lanes) };
+            let values =
+                unsafe { b.data.get_unchecked(k * b.row_stride + j * lanes..).get_unchecked(..lanes) };
             right[j] = Floats::<S>::from_slice(simd, values);
         }
         for i in 0..ROWS {
@@ -369,7 +369,6 @@ fn accumulate<S: Simd, const ROWS: usize, const VECTORS: usize>(
                 sums[i][j] = left.mul_add(right[j], sums[i][j]);
             }
         }
-        right_row = right_row.wrapping_add(b.row_stride);
     }
     for i in 0..ROWS {
         if i < a.rows.len() {

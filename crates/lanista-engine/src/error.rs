@@ -1,0 +1,50 @@
+//! How operations and calls fail.
+
+use std::any::Any;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::Device;
+
+pub type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// What an operation returns.
+pub type Outcome = Result<(), Cause>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// In the order they happened; never empty.
+    #[error("{}", .0.iter().map(|failure| failure.to_string()).collect::<Vec<_>>().join("; "))]
+    Failed(Vec<Arc<Failure>>),
+    #[error("timed out with these still running: {}", running.join(", "))]
+    TimedOut { running: Vec<String> },
+    #[error("an operation cannot wait for the engine that runs it; declare the variable instead")]
+    WaitInsideOperation,
+    #[error("the variable was deleted, or belongs to another engine")]
+    UnknownVariable,
+    #[error("the engine is stopped")]
+    Stopped,
+    #[error("cannot start a worker thread: {0}")]
+    Spawn(#[from] std::io::Error),
+}
+
+/// An operation that returned an error, panicked or never completed.
+#[derive(Debug)]
+pub struct Failure {
+    pub operation: &'static str,
+    pub device: Device,
+    pub cause: Cause,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {}: {}", self.operation, self.device, self.cause)
+    }
+}
+
+/// Describes a caught panic.
+pub fn panic_message(payload: &(dyn Any + Send)) -> String {
+    let text =
+        payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+    format!("panicked: {}", text.unwrap_or("no message"))
+}
