@@ -1,6 +1,6 @@
 //! Layers: plain structs of parameters, each with one forward function.
 
-use crate::{Init, Op, Param, Scope, Shape, Tensor, Value, Window};
+use crate::{Dim, Init, Op, Param, Scope, Shape, Tensor, Value, Window};
 
 /// A dense layer over the last axis.
 #[derive(Clone, Debug)]
@@ -91,7 +91,14 @@ impl Lstm {
         let cell = forget.sigmoid() * before.columns(hidden, hidden) + input.sigmoid() * candidate.tanh();
         let output = output.sigmoid() * cell.tanh();
 
-        let operands = [output, x, input_weight, recurrent_weight, bias, memory];
+        let per_gate = |weight: Value<'g>| {
+            let reordered = Value::concat(&[0, 3, 1, 2].map(|gate| weight.columns(gate * hidden, hidden)), 1);
+            reordered.transpose(&[1, 0]).reshape([Dim::ONE, (4 * hidden).into(), weight.rows()])
+        };
+        let biases =
+            [&self.input_bias, &self.recurrent_bias].map(|bias| graph.param(bias).reshape([1, 4 * hidden]));
+        let biases = Value::concat(&biases.map(per_gate), 1).flatten();
+        let operands = [output, x, per_gate(input_weight), per_gate(recurrent_weight), biases, memory];
         let marked = graph.push(Op::LstmStepOutput, &operands, Ok(output.shape()));
         let after = Value::concat(&[output, cell], 1);
         let shape = Shape::rows(x.rows(), &[1, 2 * hidden]);

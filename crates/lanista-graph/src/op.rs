@@ -93,10 +93,10 @@ pub enum Op {
     LstmPrevious,
     /// `(gates, recurrent weight, previous states, sequence, states' gradient)`: the gates' gradient.
     LstmGrad,
-    /// `(first hidden state, x, input weight, recurrent weight, bias, memory)`: the first operand, which
-    /// an exporter writes as one LSTM step over the others.
+    /// `(hidden state, x, W, R, B, memory)`: the first operand, which an exporter writes as one LSTM step over
+    /// the others. `W`, `R` and `B` are laid out as ONNX defines them.
     LstmStepOutput,
-    /// `(first state, the step's output)`: the first operand, exported as that step's new memory.
+    /// `(state, the step's output)`: the first operand, exported as that step's new memory.
     LstmStepMemory,
 }
 
