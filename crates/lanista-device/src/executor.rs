@@ -17,8 +17,6 @@ pub enum RunError {
     ReadOnlyWeights,
     #[error("{index} is not the index of one of {rows} rows")]
     Index { index: f32, rows: usize },
-    #[error("noise stream {stream} needs {needed} values, but {given} were injected")]
-    NoiseLength { stream: usize, needed: usize, given: usize },
     #[error("{0}")]
     Replicas(Box<dyn Error + Send + Sync>),
 }
@@ -91,6 +89,11 @@ impl Executor {
         self.cpu.output(&self.plan, &self.feed, position)
     }
 
+    /// The parameters that a run reads or writes.
+    pub fn params(&self) -> &[Param] {
+        &self.plan.params
+    }
+
     /// The parameters that a step writes.
     pub fn assigned(&self) -> &[Param] {
         &self.plan.assigned
@@ -102,7 +105,7 @@ impl Executor {
         (self.feed.noise, self.feed.runs, self.feed.first_row) = (key, 0, first_row);
     }
 
-    /// Replaces a stream's random numbers with given ones.
+    /// Replaces a stream's random numbers with given ones, repeated as often as needed.
     pub fn inject_noise(&mut self, stream: usize, values: &[f32]) {
         self.feed.injected[stream] = Some(values.to_vec());
     }
@@ -167,24 +170,14 @@ impl Access<'_> {
 
 impl Feed {
     /// Fills `out`, whose rows have `width` elements, with this run's draws from a stream.
-    pub fn draw(
-        &self,
-        distribution: Distribution,
-        stream: usize,
-        width: usize,
-        out: &mut [f32],
-    ) -> Result<(), RunError> {
+    pub fn draw(&self, distribution: Distribution, stream: usize, width: usize, out: &mut [f32]) {
         match &self.injected[stream] {
-            Some(values) if values.len() == out.len() => out.copy_from_slice(values),
-            Some(values) => {
-                return Err(RunError::NoiseLength { stream, needed: out.len(), given: values.len() });
-            }
+            Some(values) => out.iter_mut().zip(values.iter().cycle()).for_each(|(out, value)| *out = *value),
             None => {
                 let key = self.noise.with(stream as u64).with(self.runs);
                 let positions = (self.first_row * width) as u64..;
                 out.iter_mut().zip(positions).for_each(|(value, at)| *value = key.sample(distribution, at));
             }
         }
-        Ok(())
     }
 }

@@ -41,27 +41,32 @@ impl Adam {
         loss.gradients(&self.params.iter().map(|param| loss.graph.param(param)).collect::<Vec<_>>())
     }
 
-    /// Makes each run of the graph one step down `loss`. Replicas combine their gradients first.
-    pub fn minimize<'g>(&self, loss: Value<'g>, learning_rate: Value<'g>) {
+    /// Makes each run of the graph one step down `loss`, and returns the parameters' new values. Replicas
+    /// combine their gradients first.
+    pub fn minimize<'g>(&self, loss: Value<'g>, learning_rate: Value<'g>) -> Vec<Value<'g>> {
         let combined: Vec<Value<'g>> = self.gradients(loss).into_iter().map(Value::all_reduce).collect();
-        self.step(&combined, learning_rate);
+        self.step(&combined, learning_rate)
     }
 
-    /// Makes each run of the graph one step along given gradients, one for each of [`Adam::params`].
-    pub fn step<'g>(&self, gradients: &[Value<'g>], learning_rate: Value<'g>) {
+    /// As [`Adam::minimize`], along given gradients: one for each of [`Adam::params`].
+    pub fn step<'g>(&self, gradients: &[Value<'g>], learning_rate: Value<'g>) -> Vec<Value<'g>> {
         let graph = learning_rate.graph;
-        let decay = |state: &Param, sample: Value<'g>, beta: f64| {
-            let next = graph.param(state) * beta as f32 + sample * (1.0 - beta) as f32;
+        let assign = |state: &Param, next: Value<'g>| {
             graph.assign(state, next);
             next
+        };
+        let decay = |state: &Param, sample: Value<'g>, beta: f64| {
+            assign(state, graph.param(state) * beta as f32 + sample * (1.0 - beta) as f32)
         };
         let [first, second] = [0, 1].map(|i| decay(&self.corrections[i], graph.scalar(1.0), BETAS[i]));
         // The corrections are folded into two scalars, leaving one root and one division per element.
         let (rate, epsilon) = (-(learning_rate * second.sqrt() / first), second.sqrt() * EPSILON);
-        for ((param, [m, v]), &gradient) in self.params.iter().zip(&self.moments).zip(gradients) {
-            let mean = decay(m, gradient, BETAS[0]);
-            let mean_square = decay(v, gradient.square(), BETAS[1]);
-            graph.assign(param, mean / (mean_square.sqrt() + epsilon) * rate + graph.param(param));
-        }
+        let stepped =
+            self.params.iter().zip(&self.moments).zip(gradients).map(|((param, [m, v]), &gradient)| {
+                let (mean, mean_square) =
+                    (decay(m, gradient, BETAS[0]), decay(v, gradient.square(), BETAS[1]));
+                assign(param, mean / (mean_square.sqrt() + epsilon) * rate + graph.param(param))
+            });
+        stepped.collect()
     }
 }

@@ -69,6 +69,28 @@ impl Program {
         self.noise_streams
     }
 
+    /// Roughly the work of one run in which every extent is `extent`: the multiply-adds of its products.
+    pub fn multiply_adds(&self, extent: usize) -> usize {
+        let extents = vec![extent; self.extents.len()];
+        let count = |node: &Node| node.shape.count().resolve(&extents) as f64;
+        let of = |node: &Node| {
+            let operand = |position: usize| &self.nodes[node.operands[position]];
+            let per_filter =
+                |filter: &Node, result: &Node| count(filter) * count(result) / filter.shape[3].factor as f64;
+            match node.op {
+                Op::MatMul { transpose_a, .. } => {
+                    let left = &operand(0).shape;
+                    count(node) * left[left.len() - 1 - usize::from(transpose_a)].resolve(&extents) as f64
+                }
+                Op::Conv(_) => per_filter(operand(1), node),
+                Op::ConvImageGrad(_) => per_filter(operand(1), operand(0)),
+                Op::ConvFilterGrad(_) => per_filter(node, operand(1)),
+                _ => 0.0,
+            }
+        };
+        self.nodes.iter().map(of).sum::<f64>() as usize
+    }
+
     /// A program that computes only `outputs`, which must not depend on any input.
     pub fn constant_part(&self, outputs: Vec<NodeId>) -> Program {
         Program { nodes: self.nodes.clone(), outputs, ..Program::default() }
@@ -108,10 +130,14 @@ impl Graph {
     }
 
     pub fn input(&self, name: &str, shape: impl Into<Shape>) -> Value<'_> {
-        let position = self.program.borrow().inputs.len();
-        let value = self.push(Op::Input(position), &[], Ok(shape.into()));
+        let value = self.push(Op::Input(self.input_count()), &[], Ok(shape.into()));
         self.program.borrow_mut().inputs.push((name.to_owned(), value.id));
         value
+    }
+
+    /// How many inputs have been declared, which is the position of the next.
+    pub fn input_count(&self) -> usize {
+        self.program.borrow().inputs.len()
     }
 
     /// The value a parameter has when the program starts.

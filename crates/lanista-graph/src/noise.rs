@@ -30,6 +30,11 @@ impl NoiseKey {
         x ^ (x >> 31)
     }
 
+    /// A whole number below `bound`, for `position`.
+    pub fn below(self, bound: usize, position: u64) -> usize {
+        ((u128::from(self.bits(position)) * bound as u128) >> 64) as usize
+    }
+
     /// The draw at `position`.
     #[inline]
     pub fn sample(self, distribution: Distribution, position: u64) -> f32 {

@@ -121,12 +121,9 @@ impl Weights {
         subset
     }
 
-    /// A clone that has `params` to itself, and so can write them without copying. They are missing here
-    /// until [`Weights::copy_from`] brings them back.
-    pub fn lend(&mut self, params: &[Param]) -> Weights {
-        let lent = self.clone();
+    /// Lets go of `params`, so that a clone which shared them can write them without copying.
+    pub fn remove(&mut self, params: &[Param]) {
         params.iter().for_each(|param| self.tensors[param.index()] = None);
-        lent
     }
 }
 

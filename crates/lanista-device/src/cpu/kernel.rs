@@ -54,7 +54,7 @@ impl Kernels {
         match *op {
             Op::Size(dim) => out[0] = count(&[dim]) as f32,
             Op::Noise { distribution, stream } => {
-                memory.feed.draw(distribution, stream, count(shape.get(1..).unwrap_or_default()), out)?;
+                memory.feed.draw(distribution, stream, count(shape.get(1..).unwrap_or_default()), out);
             }
 
             Op::Transpose(ref order) => {

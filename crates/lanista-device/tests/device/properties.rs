@@ -169,7 +169,7 @@ fn categories_are_drawn_in_proportion_and_impossible_ones_never() {
         let shares = run(&mut executor, &inputs, 1).remove(0);
         assert_close("share", &shares, &probabilities, 0.01);
         assert_eq!([shares[0], shares[2], shares[5]], [0.0; 3]);
-        executor.inject_noise(0, &[1e-9, 1.0].repeat(rows / 2));
+        executor.inject_noise(0, &[1e-9, 1.0]);
         let extremes = run(&mut executor, &inputs, 1).remove(0);
         assert_eq!([extremes[0], extremes[2], extremes[5]], [0.0; 3]);
     }

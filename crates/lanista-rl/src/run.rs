@@ -1,0 +1,414 @@
+//! The loop that joins a game to its behaviours' trainers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lanista_engine::{Cause, Config, Device, Engine};
+
+use crate::collector::{Collector, Report};
+use crate::self_play::elo_change;
+use crate::{
+    Aggregation, BehaviorSpec, Course, Devices, ELO, Environment, Error, Lesson, Occasion, Parameter,
+    Recordings, Save, State, Statistics, Status, Step, Totals, Trainer, Trajectory, lock,
+};
+
+/// The game's own statistics beyond this many names are dropped, so that memory stays bounded.
+const MAX_TAGS: usize = 10_000;
+
+/// What a run asks of the program around it.
+pub trait Hooks {
+    /// Called when a behaviour first appears.
+    fn begin(&mut self, behavior: &str, spec: &BehaviorSpec) -> Result<Recruit, Cause>;
+
+    /// Called every `summary_freq` steps of each behaviour.
+    fn summarize(&mut self, _summary: Summary<'_>) -> Result<(), Cause> {
+        Ok(())
+    }
+
+    /// Called when an episode of a learning team ends.
+    fn episode(&mut self, _behavior: &str, _totals: Totals) {}
+}
+
+/// How a behaviour starts.
+pub struct Recruit {
+    pub state: State,
+    pub recordings: Recordings,
+    pub save: Option<Save>,
+}
+
+impl From<State> for Recruit {
+    fn from(state: State) -> Self {
+        Recruit { state, recordings: Recordings::default(), save: None }
+    }
+}
+
+pub struct Summary<'r> {
+    pub trainer: &'r Trainer,
+    /// A multiple of `summary_freq`.
+    pub step: u64,
+    pub statistics: Statistics,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RunOptions {
+    pub devices: Devices,
+    /// Acts, and neither learns nor saves.
+    pub inference: bool,
+    pub parameters: Vec<Parameter>,
+    /// From the newest checkpoint, when resuming.
+    pub course: Course,
+}
+
+/// Where the time of the thread that steps the game has gone. Saving runs beside it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timings {
+    pub game: Duration,
+    pub acting: Duration,
+    pub learning: Duration,
+    pub saving: Duration,
+    pub exchanges: u64,
+}
+
+/// A training run, which its caller advances.
+pub struct Run {
+    options: RunOptions,
+    engine: Arc<Engine>,
+    trainers: Vec<Trainer>,
+    /// One for each team of `step`.
+    seats: Vec<Seat>,
+    step: Step,
+    /// Whether `step` holds decisions that wait for an update to end.
+    unanswered: bool,
+    started: bool,
+    timings: Timings,
+}
+
+struct Seat {
+    trainer: usize,
+    collector: Collector,
+    reports: Vec<Report>,
+}
+
+impl Run {
+    pub fn new(mut options: RunOptions) -> Run {
+        let mut lessons = std::mem::take(&mut options.course.lessons);
+        for Parameter { name, lessons: all } in &options.parameters {
+            let (lesson, smoothed) = lessons.remove(name).unwrap_or_default();
+            options.course.lessons.insert(name.clone(), (lesson.min(all.len() - 1), smoothed));
+        }
+        let (engine, (trainers, seats, step, timings)) =
+            (Arc::new(Engine::new(Config::default())), Default::default());
+        Run { options, engine, trainers, seats, step, unanswered: false, started: false, timings }
+    }
+
+    pub fn trainers(&self) -> &[Trainer] {
+        &self.trainers
+    }
+
+    /// Each parameter's name, and its current lesson with that lesson's number.
+    pub fn lessons(&self) -> impl Iterator<Item = (&str, usize, &Lesson)> {
+        self.options.parameters.iter().map(|Parameter { name, lessons }| {
+            let number = self.options.course.lessons[name].0;
+            (name.as_str(), number, &lessons[number])
+        })
+    }
+
+    pub fn timings(&self) -> Timings {
+        Timings {
+            saving: self.trainers.iter().filter_map(Trainer::worker).map(|worker| worker.saving_time()).sum(),
+            ..self.timings
+        }
+    }
+
+    /// True once every behaviour seen has passed its `max_steps`. Inference never finishes.
+    pub fn is_finished(&self) -> bool {
+        !self.options.inference
+            && !self.trainers.is_empty()
+            && !self.trainers.iter().any(Trainer::is_learning)
+    }
+
+    /// Makes one exchange with the game, or waits a moment for the game or an update.
+    ///
+    /// Actions go out before the trajectories that just closed are learnt from, so the game steps meanwhile.
+    pub fn advance(&mut self, environment: &mut dyn Environment, hooks: &mut dyn Hooks) -> Result<(), Error> {
+        if !std::mem::replace(&mut self.started, true) {
+            self.lessons().for_each(announce_lesson);
+            self.configure(environment, true);
+        }
+        let mut clock = Instant::now();
+        let mut lap = |total: &mut Duration| {
+            let since = std::mem::replace(&mut clock, Instant::now());
+            *total += clock - since;
+        };
+        if !std::mem::replace(&mut self.unanswered, true) {
+            self.step.clear();
+            let observed = environment.observe(&mut self.step);
+            lap(&mut self.timings.game);
+            observed.map_err(Error::Outside)?;
+            self.collect(hooks)?;
+            lap(&mut self.timings.acting);
+        }
+        let mut ready = true;
+        for trainer in &mut self.trainers {
+            ready = ready && trainer.catch_up().map_err(of(trainer))?;
+        }
+        lap(&mut self.timings.learning);
+        if !ready {
+            return Ok(());
+        }
+        self.decide()?;
+        self.unanswered = false;
+        environment.act(&self.step).map_err(Error::Outside)?;
+        lap(&mut self.timings.acting);
+
+        self.digest(hooks)?;
+        let (lesson_changed, reset) = self.advance_lessons();
+        let team_changed = self.keep_leagues();
+        if lesson_changed || team_changed {
+            self.configure(environment, reset || team_changed);
+        }
+        lap(&mut self.timings.learning);
+        Ok(())
+    }
+
+    /// Saves the behaviours that are `chosen`, without waiting for the disk.
+    pub fn save(&mut self, occasion: Occasion, chosen: impl Fn(&Trainer) -> bool) -> Result<(), Error> {
+        let mut chosen = self.trainers.iter_mut().filter(|trainer| chosen(trainer));
+        chosen.try_for_each(|trainer| trainer.save(occasion, &mut self.options.course).map_err(of(trainer)))
+    }
+
+    /// Lets updates end, saves every behaviour and waits for the disk. Call it after a failure too: what is
+    /// saved is the last good state.
+    pub fn finish(&mut self) -> Result<(), Error> {
+        let mut outcomes = Vec::new();
+        for trainer in &mut self.trainers {
+            let earlier =
+                trainer.worker().map_or(Ok(()), |worker| worker.await_learner().and(worker.await_disk()));
+            outcomes.extend(
+                [earlier, trainer.save(Occasion::Final, &mut self.options.course)]
+                    .map(|outcome| outcome.map_err(of(trainer))),
+            );
+        }
+        for trainer in &self.trainers {
+            outcomes.extend(trainer.worker().map(|worker| worker.await_disk().map_err(of(trainer))));
+        }
+        outcomes.into_iter().collect()
+    }
+
+    fn configure(&self, environment: &mut dyn Environment, reset: bool) {
+        let values: Vec<_> =
+            self.lessons().map(|(name, _, lesson)| (name.to_owned(), lesson.value.clone())).collect();
+        environment.configure(&values, reset);
+    }
+
+    fn collect(&mut self, hooks: &mut dyn Hooks) -> Result<(), Error> {
+        for index in self.seats.len()..self.step.teams.len() {
+            let (name, id, spec) = {
+                let team = &self.step.teams[index];
+                (team.behavior.clone(), team.id, team.spec.clone())
+            };
+            let trainer = self.enlist(&name, id, &spec, hooks)?;
+            self.seats.push(Seat {
+                trainer,
+                collector: Collector::new(self.trainers[trainer].settings()),
+                reports: Vec::new(),
+            });
+        }
+        for (team, Seat { trainer, collector, reports }) in self.step.teams.iter_mut().zip(&mut self.seats) {
+            self.step.interrupted_players.iter().for_each(|&player| collector.interrupt(player, reports));
+            if !team.records.is_empty() {
+                let trainer = &mut self.trainers[*trainer];
+                trainer.note_faults(&collector.observe(team, reports)).map_err(of(trainer))?;
+            }
+        }
+        for trainer in self.trainers.iter().filter(|_| !self.step.statistics.is_empty()) {
+            let mut statistics = lock(&trainer.statistics);
+            for (tag, value, aggregation) in &self.step.statistics {
+                if statistics.0.len() < MAX_TAGS || statistics.get(tag).is_some() {
+                    statistics.add_as(tag, f64::from(*value), *aggregation);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The trainer of a team that has just appeared.
+    fn enlist(
+        &mut self,
+        name: &str,
+        team: i32,
+        spec: &BehaviorSpec,
+        hooks: &mut dyn Hooks,
+    ) -> Result<usize, Error> {
+        let failed = |cause| Error::Behavior { name: name.to_owned(), cause };
+        let index =
+            self.trainers.iter().position(|trainer| trainer.name == name).unwrap_or(self.trainers.len());
+        if index == self.trainers.len() {
+            let devices = &self.options.devices;
+            let learning = (!self.options.inference)
+                .then(|| (self.engine.clone(), Device::Cpu(index % devices.count()), devices));
+            let mut trainer = Trainer::new(name, hooks.begin(name, spec).map_err(failed)?, learning)
+                .map_err(|error| failed(error.into()))?;
+            let criteria = self
+                .options
+                .parameters
+                .iter()
+                .flat_map(|parameter| &parameter.lessons)
+                .flat_map(|lesson| &lesson.completion_criteria);
+            trainer.returns_kept = criteria
+                .filter(|criteria| criteria.behavior == name)
+                .fold(1, |most, criteria| most.max(criteria.min_lesson_length));
+            self.trainers.push(trainer);
+        } else if !self.trainers[index].spec().is_like(spec) {
+            return Err(failed(format!("team {team} has other sensors or actions than its first team; give it a Behavior Name of its own").into()));
+        }
+        let rotation = &mut self.options.course.rotation;
+        if self.trainers[index].progress.league.is_some() && !rotation.contains(&team) {
+            rotation.push_back(team);
+        }
+        Ok(index)
+    }
+
+    /// Whether a team plays with past policies, and is not learnt from.
+    fn is_opponent(&self, seat: usize) -> bool {
+        self.trainers[self.seats[seat].trainer].progress.league.is_some()
+            && self.options.course.rotation.front() != Some(&self.step.teams[seat].id)
+    }
+
+    fn decide(&mut self) -> Result<(), Error> {
+        self.timings.exchanges += u64::from(self.step.teams.iter().any(|team| !team.records.is_empty()));
+        for index in 0..self.seats.len() {
+            let as_opponent = self.is_opponent(index);
+            let (team, Seat { trainer, collector, .. }) =
+                (&mut self.step.teams[index], &mut self.seats[index]);
+            if team.decisions().next().is_some() {
+                let trainer = &mut self.trainers[*trainer];
+                trainer.decide(team, collector, as_opponent).map_err(of(trainer))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn digest(&mut self, hooks: &mut dyn Hooks) -> Result<(), Error> {
+        for seat in 0..self.seats.len() {
+            let (index, as_opponent) = (self.seats[seat].trainer, self.is_opponent(seat));
+            for report in std::mem::take(&mut self.seats[seat].reports) {
+                match (&report, &mut self.trainers[index].progress.league) {
+                    (Report::Closed(trajectory), Some(league)) if as_opponent => {
+                        league.ghost_steps += trajectory.steps() as u64;
+                        continue;
+                    }
+                    (Report::Closed(trajectory), _) => self.before_counting(index, trajectory, hooks)?,
+                    (Report::Abandoned(_), _) => {}
+                }
+                let trainer = &mut self.trainers[index];
+                trainer.digest(report).map_err(of(trainer))?;
+            }
+        }
+        self.trainers.iter_mut().try_for_each(|trainer| trainer.learn_if_due().map_err(of(trainer)))
+    }
+
+    /// Writes the summary and checkpoint that a trajectory would reach, and rates the game it ends.
+    fn before_counting(
+        &mut self,
+        index: usize,
+        trajectory: &Trajectory,
+        hooks: &mut dyn Hooks,
+    ) -> Result<(), Error> {
+        let trainer = &self.trainers[index];
+        if let Some(step) = trainer.milestone(trajectory, trainer.settings().summary_freq) {
+            if let (Some(worker), false) = (trainer.worker(), trainer.settings().threaded) {
+                worker.await_learner().map_err(of(trainer))?;
+            }
+            let mut statistics = std::mem::take(&mut *lock(&trainer.statistics));
+            for (name, number, _) in self.lessons() {
+                statistics.add_as(
+                    &format!("Environment/Lesson Number/{name}"),
+                    number as f64,
+                    Aggregation::MostRecent,
+                );
+            }
+            hooks.summarize(Summary { trainer, step, statistics }).map_err(Error::Outside)?;
+        }
+        let trainer = &mut self.trainers[index];
+        if trainer.is_learning()
+            && trainer.milestone(trajectory, trainer.settings().checkpoint_every()).is_some()
+        {
+            trainer.save(Occasion::Scheduled, &mut self.options.course).map_err(of(trainer))?;
+        }
+        if trajectory.ending != Status::Deciding {
+            hooks.episode(&trainer.name, trajectory.totals);
+        }
+        if trajectory.is_final() && !trajectory.totals.outlived {
+            self.rate(index, trajectory.rewards[trajectory.steps() - 1]);
+        }
+        Ok(())
+    }
+
+    fn rate(&mut self, index: usize, last_reward: f32) {
+        let Some(own) = self.trainers[index].progress.league.as_ref().map(|league| league.elo) else {
+            return;
+        };
+        let rival =
+            (0..self.seats.len()).rfind(|&seat| self.is_opponent(seat)).map(|seat| self.seats[seat].trainer);
+        let Some(rating) = rival
+            .and_then(|rival| self.trainers[rival].progress.league.as_mut())
+            .map(|league| league.opponent_elo())
+        else {
+            return;
+        };
+        let change = elo_change(own, *rating, last_reward);
+        *rating -= change;
+        let Trainer { progress, statistics, .. } = &mut self.trainers[index];
+        if let Some(league) = &mut progress.league {
+            league.elo += change;
+            lock(statistics).add(ELO, league.elo);
+        }
+    }
+
+    /// Returns whether another team learns from now on.
+    fn keep_leagues(&mut self) -> bool {
+        let mut due = false;
+        self.trainers.iter_mut().for_each(|trainer| due |= trainer.keep_league(false));
+        if due {
+            self.options.course.rotation.rotate_left(1);
+            self.trainers.iter_mut().for_each(|trainer| _ = trainer.keep_league(true));
+        }
+        due
+    }
+
+    /// Returns whether any lesson ended, and whether one asked for a reset.
+    fn advance_lessons(&mut self) -> (bool, bool) {
+        let (mut changed, mut reset) = (false, false);
+        for Parameter { name, lessons } in &self.options.parameters {
+            let Some((number, smoothed)) = self.options.course.lessons.get_mut(name) else { continue };
+            let Some(criteria) =
+                lessons[*number].completion_criteria.as_ref().filter(|_| *number + 1 < lessons.len())
+            else {
+                continue;
+            };
+            let Some(trainer) = self.trainers.iter().find(|trainer| trainer.name == criteria.behavior) else {
+                continue;
+            };
+            let progress = trainer.step() as f64 / trainer.settings().max_steps as f64;
+            if criteria.are_met(progress, &trainer.progress.recent_returns, smoothed) {
+                (*number, changed, reset) = (*number + 1, true, reset || criteria.require_reset);
+                announce_lesson((name, *number, &lessons[*number]));
+            }
+        }
+        self.trainers
+            .iter_mut()
+            .filter(|_| changed)
+            .for_each(|trainer| trainer.progress.recent_returns.clear());
+        (changed, reset)
+    }
+}
+
+fn announce_lesson((name, _, lesson): (&str, usize, &Lesson)) {
+    tracing::info!("Parameter '{name}' is in lesson '{}' and has value '{}'.", lesson.name, lesson.value);
+}
+
+/// Names the behaviour that a failure belongs to.
+fn of(trainer: &Trainer) -> impl FnOnce(Cause) -> Error {
+    |cause| Error::Behavior { name: trainer.name.clone(), cause }
+}

@@ -1,0 +1,105 @@
+//! Self-play: one team learns against past versions of the policy, and is rated by ELO.
+
+use lanista_graph::NoiseKey;
+use serde::{Deserialize, Serialize};
+
+use crate::settings::SelfPlay;
+
+/// One behaviour's self-play, apart from the snapshots' weights.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct League {
+    pub elo: f64,
+    /// One for each snapshot.
+    pub snapshot_elos: Vec<f64>,
+    next_slot: usize,
+    /// The snapshot that opponents play with, or `None` for the latest policy.
+    pub opponent: Option<usize>,
+    /// Steps taken by teams that were not learning.
+    pub ghost_steps: u64,
+    last_save: u64,
+    last_swap: u64,
+    last_team_change: u64,
+    swaps: u64,
+}
+
+impl League {
+    /// A league that starts at `step`, as if everything had just happened.
+    pub fn new(elo: f64, step: u64) -> League {
+        League { elo, last_save: step, last_team_change: step, ..League::default() }
+    }
+
+    /// The slot to put the latest policy into, if a snapshot is due.
+    pub(crate) fn save_if_due(&mut self, settings: &SelfPlay, step: u64) -> Option<usize> {
+        if step.saturating_sub(self.last_save) <= settings.save_steps && !self.snapshot_elos.is_empty() {
+            return None;
+        }
+        let slot = (self.next_slot % settings.window).min(self.snapshot_elos.len());
+        self.snapshot_elos.resize(self.snapshot_elos.len().max(slot + 1), 0.0);
+        (self.snapshot_elos[slot], self.next_slot, self.last_save) = (self.elo, slot + 1, step);
+        Some(slot)
+    }
+
+    pub(crate) fn change_team_if_due(&mut self, settings: &SelfPlay, step: u64) -> bool {
+        let due = step.saturating_sub(self.last_team_change) > settings.team_change();
+        if due {
+            self.last_team_change = step;
+        }
+        due
+    }
+
+    /// Draws a new [`League::opponent`] if that is due or `forced`, and says so.
+    pub(crate) fn swap_if_due(&mut self, settings: &SelfPlay, forced: bool, key: NoiseKey) -> bool {
+        if !forced && self.ghost_steps.saturating_sub(self.last_swap) <= settings.swap_steps {
+            return false;
+        }
+        (self.last_swap, self.swaps) = (self.ghost_steps, self.swaps + 1);
+        let key = key.named("opponent").with(self.swaps);
+        let latest = f64::from(key.sample(lanista_graph::Distribution::Uniform, 0))
+            < settings.play_against_latest_model_ratio;
+        self.opponent = (!latest).then(|| key.below(self.snapshot_elos.len(), 1));
+        true
+    }
+
+    /// The rating of whoever this behaviour's opponents play as.
+    pub(crate) fn opponent_elo(&mut self) -> &mut f64 {
+        self.opponent.and_then(|slot| self.snapshot_elos.get_mut(slot)).unwrap_or(&mut self.elo)
+    }
+}
+
+/// What the learner gains and its opponent loses by a game whose last reward was `reward`.
+pub(crate) fn elo_change(own: f64, opponent: f64, reward: f32) -> f64 {
+    let result = if reward == 0.0 { 0.5 } else { f64::from(u8::from(reward > 0.0)) };
+    result - 1.0 / (1.0 + 10f64.powf((opponent - own) / 400.0))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn four_hundred_points_are_odds_of_ten_to_one() {
+        assert_eq!([1.0, 0.0, -1.0].map(|reward| elo_change(1200.0, 1200.0, reward)), [0.5, 0.0, -0.5]);
+        assert!((elo_change(1600.0, 1200.0, 0.1) - 1.0 / 11.0).abs() < 1e-12);
+    }
+
+    #[test]
+    fn snapshots_fill_a_ring_and_opponents_follow_the_ratio() {
+        let settings = SelfPlay {
+            save_steps: 10,
+            window: 3,
+            play_against_latest_model_ratio: 0.25,
+            ..SelfPlay::default()
+        };
+        let mut league = League::new(1200.0, 0);
+        let slots: Vec<_> =
+            (0..50).filter_map(|step| Some((step, league.save_if_due(&settings, step)?))).collect();
+        assert_eq!(slots, [(0, 0), (11, 1), (22, 2), (33, 0), (44, 1)]);
+        let mut counts = [0; 4];
+        for _ in 0..4000 {
+            league.swap_if_due(&settings, true, NoiseKey::new(1));
+            counts[league.opponent.unwrap_or(3)] += 1;
+        }
+        assert!(counts.iter().all(|count| (900..1100).contains(count)), "{counts:?}");
+    }
+}
