@@ -58,7 +58,7 @@ impl Collector {
     }
 
     /// Takes in a step's records. Returns a description of each that was not finite, whose agent starts afresh.
-    pub fn observe(&mut self, team: &mut Team, reports: &mut Vec<Report>) -> Vec<String> {
+    pub fn observe(&mut self, team: &mut Team, exchange: u64, reports: &mut Vec<Report>) -> Vec<String> {
         self.counts.clear();
         self.counts.resize(team.records.len(), true);
         self.fold_decisions_into_later_endings(team);
@@ -69,12 +69,17 @@ impl Collector {
         let mut leavers: Vec<&crate::Record> = Vec::new();
         for (row, record) in team.records.iter().enumerate() {
             if self.counts[row] {
-                self.counts[row] = self.take_record(team, row, reports);
+                self.counts[row] = self.take_record(team, row, exchange, reports);
                 leavers.extend((record.status != Status::Deciding && record.group > 0).then_some(record));
             }
         }
         leavers.into_iter().for_each(|record| self.groups.leave(record.agent, record.group));
         faults
+    }
+
+    /// The exchange at which the oldest unfinished episode began.
+    pub fn oldest_episode(&self) -> Option<u64> {
+        self.agents.values().map(|agent| agent.trajectory.totals.began).min()
     }
 
     /// The memory of each decision of the step last observed.
@@ -142,11 +147,12 @@ impl Collector {
     }
 
     /// Returns whether the agent now waits for the action of this record.
-    fn take_record(&mut self, team: &Team, row: usize, reports: &mut Vec<Report>) -> bool {
+    fn take_record(&mut self, team: &Team, row: usize, exchange: u64, reports: &mut Vec<Report>) -> bool {
         let record = &team.records[row];
         let starting = || {
             let mut trajectory = Trajectory::new(&team.spec, record.agent);
             trajectory.observations.push_row(&team.observations, row);
+            trajectory.totals.began = exchange;
             trajectory
         };
         let Some(agent) = self.agents.get_mut(&record.agent) else {

@@ -17,7 +17,10 @@ pub trait Environment {
     fn act(&mut self, step: &Step) -> Result<(), Cause>;
 
     /// Sets the game's parameters, and with `reset` also starts every episode anew.
-    fn configure(&mut self, parameters: &[(String, Sampler)], reset: bool);
+    fn configure(&mut self, parameters: &[(String, Sampler)], reset: bool) -> Result<(), Cause>;
+
+    /// Called now and then while the players wait for a long update.
+    fn idle(&mut self) {}
 }
 
 /// One exchange with the waiting players. It is reused, so teams keep their positions.

@@ -39,11 +39,15 @@ fn body(spec: &BehaviorSpec, network: &Network) -> (f64, f64) {
     let generated = if conditioned { hidden * if layers > 1.0 { hidden } else { inputs } } else { 0.0 };
     let (memory, actions) = (
         network.memory.as_ref().map_or(0.0, |memory| memory.memory_size as f64),
-        (spec.actions.continuous + spec.actions.choices()) as f64,
+        spec.actions.branches.iter().fold(spec.actions.continuous as f64, |sum, &size| sum + size as f64),
     );
     params +=
         hidden * (inputs + (layers - 1.0) * hidden + generated + 2.0 * memory + actions) + memory * memory;
     (params, observed + layers * hidden + generated + actions)
+}
+
+pub fn least_parameters(spec: &BehaviorSpec, settings: &Settings) -> f64 {
+    settings.networks().map(|(_, network)| body(spec, network).0).sum()
 }
 
 pub fn check(spec: &BehaviorSpec, settings: &Settings) -> Result<(), String> {

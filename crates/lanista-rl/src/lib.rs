@@ -34,7 +34,9 @@
 //!         Ok(())
 //!     }
 //!
-//!     fn configure(&mut self, _: &[(String, Sampler)], _reset: bool) {}
+//!     fn configure(&mut self, _: &[(String, Sampler)], _reset: bool) -> Result<(), Cause> {
+//!         Ok(())
+//!     }
 //! }
 //!
 //! struct Rewards(Vec<f64>);
@@ -106,7 +108,7 @@ pub use observations::{Column, Observations};
 pub use run::{Hooks, Recruit, Run, RunOptions, Summary, Timings};
 pub use self_play::League;
 pub use spec::{Actions, BehaviorSpec, Sensor, SensorKind};
-pub use state::{Checkpoint, Course, Occasion, Progress, Save, State};
+pub use state::{Checkpoint, Course, Occasion, Progress, Save, Score, State};
 pub use statistics::{Aggregation, CUMULATIVE_REWARD, ELO, GROUP_REWARD, Statistics, Tally};
 pub use trainer::Trainer;
 pub use trajectory::{Experience, Mates, Span, Store, Totals, Trajectory};

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use lanista_graph::{Adam, Param, Scope, Weights};
 
 use crate::algorithms::{Algorithm, poca::Poca, ppo::Ppo, sac::Sac};
-use crate::networks::{Actor, Blueprint, Layouts, minimum_side};
+use crate::networks::{Actor, Blueprint, Layouts};
 use crate::settings::{Conditioning, Hyperparameters, Network, Settings, TrainerType};
 use crate::signals::Signal;
 use crate::{BehaviorSpec, Error, Experience, Normalizer, SensorKind};
@@ -53,7 +53,6 @@ impl Model {
     pub fn new(spec: BehaviorSpec, settings: Settings, seed: u64) -> Result<(Model, Weights), Error> {
         settings.validate()?;
         check_spec(&spec, &settings).map_err(Error::Unsuitable)?;
-        crate::footprint::check(&spec, &settings).map_err(Error::Unsuitable)?;
         let (mut weights, layouts, signal_names) =
             (Weights::default(), RefCell::default(), settings.reward_signals.names());
         let normalizer = Normalizer::new(&mut weights.scope(seed), &spec);
@@ -150,7 +149,7 @@ fn check_spec(spec: &BehaviorSpec, settings: &Settings) -> Result<(), String> {
         .flat_map(|sensor| settings.networks().map(move |network| (sensor, network)))
     {
         let (sensor_name, kind, smallest) =
-            (sensor.describe(index), sensor.kind, minimum_side(network.vis_encode_type));
+            (sensor.describe(index), sensor.kind, network.vis_encode_type.minimum_side());
         match kind {
             SensorKind::Image { height, width, .. } if height.min(width) < smallest => {
                 return Err(format!(

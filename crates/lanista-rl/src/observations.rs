@@ -77,7 +77,7 @@ impl Observations {
     }
 
     /// The sensor and position of a row's first NaN or infinity. All of them become zero.
-    pub(crate) fn repair(&mut self, row: usize) -> Option<(usize, usize)> {
+    pub fn repair(&mut self, row: usize) -> Option<(usize, usize)> {
         let mut first = None;
         for (sensor, column) in self.columns.iter_mut().enumerate() {
             let range = column.range(row..row + 1);

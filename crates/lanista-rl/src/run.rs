@@ -120,6 +120,13 @@ impl Run {
         }
     }
 
+    /// The exchange at which a behaviour's oldest unfinished episode began, not counting opponents'.
+    pub fn oldest_episode(&self, behavior: &str) -> Option<u64> {
+        let seats = (0..self.seats.len())
+            .filter(|&seat| self.step.teams[seat].behavior == behavior && !self.is_opponent(seat));
+        seats.filter_map(|seat| self.seats[seat].collector.oldest_episode()).min()
+    }
+
     /// True once every behaviour seen has passed its `max_steps`. Inference never finishes.
     pub fn is_finished(&self) -> bool {
         !self.options.inference
@@ -133,7 +140,7 @@ impl Run {
     pub fn advance(&mut self, environment: &mut dyn Environment, hooks: &mut dyn Hooks) -> Result<(), Error> {
         if !std::mem::replace(&mut self.started, true) {
             self.lessons().for_each(announce_lesson);
-            self.configure(environment, true);
+            self.configure(environment, true)?;
         }
         let mut clock = Instant::now();
         let mut lap = |total: &mut Duration| {
@@ -154,6 +161,7 @@ impl Run {
         }
         lap(&mut self.timings.learning);
         if !ready {
+            environment.idle();
             return Ok(());
         }
         self.decide()?;
@@ -165,40 +173,44 @@ impl Run {
         let (lesson_changed, reset) = self.advance_lessons();
         let team_changed = self.keep_leagues();
         if lesson_changed || team_changed {
-            self.configure(environment, reset || team_changed);
+            self.configure(environment, reset || team_changed)?;
         }
         lap(&mut self.timings.learning);
         Ok(())
     }
 
-    /// Saves the behaviours that are `chosen`, without waiting for the disk.
-    pub fn save(&mut self, occasion: Occasion, chosen: impl Fn(&Trainer) -> bool) -> Result<(), Error> {
-        let mut chosen = self.trainers.iter_mut().filter(|trainer| chosen(trainer));
-        chosen.try_for_each(|trainer| trainer.save(occasion, &mut self.options.course).map_err(of(trainer)))
+    /// Saves every behaviour, without waiting for the disk.
+    pub fn save(&mut self, occasion: Occasion) -> Result<(), Error> {
+        self.trainers
+            .iter_mut()
+            .try_for_each(|trainer| trainer.save(occasion, &mut self.options.course).map_err(of(trainer)))
     }
 
     /// Lets updates end, saves every behaviour and waits for the disk. Call it after a failure too: what is
     /// saved is the last good state.
     pub fn finish(&mut self) -> Result<(), Error> {
+        self.finish_while(|| {})
+    }
+
+    /// As [`Run::finish`], with something else to do while the disk works, such as closing the game.
+    pub fn finish_while(&mut self, meanwhile: impl FnOnce()) -> Result<(), Error> {
         let mut outcomes = Vec::new();
         for trainer in &mut self.trainers {
-            let earlier =
-                trainer.worker().map_or(Ok(()), |worker| worker.await_learner().and(worker.await_disk()));
-            outcomes.extend(
-                [earlier, trainer.save(Occasion::Final, &mut self.options.course)]
-                    .map(|outcome| outcome.map_err(of(trainer))),
-            );
+            let learnt = trainer.worker().map_or(Ok(()), |worker| worker.await_learner());
+            let saved = trainer.save(Occasion::Final, &mut self.options.course);
+            outcomes.extend([learnt, saved].map(|outcome| outcome.map_err(of(trainer))));
         }
+        meanwhile();
         for trainer in &self.trainers {
             outcomes.extend(trainer.worker().map(|worker| worker.await_disk().map_err(of(trainer))));
         }
         outcomes.into_iter().collect()
     }
 
-    fn configure(&self, environment: &mut dyn Environment, reset: bool) {
+    fn configure(&self, environment: &mut dyn Environment, reset: bool) -> Result<(), Error> {
         let values: Vec<_> =
             self.lessons().map(|(name, _, lesson)| (name.to_owned(), lesson.value.clone())).collect();
-        environment.configure(&values, reset);
+        environment.configure(&values, reset).map_err(Error::Outside)
     }
 
     fn collect(&mut self, hooks: &mut dyn Hooks) -> Result<(), Error> {
@@ -218,7 +230,9 @@ impl Run {
             self.step.interrupted_players.iter().for_each(|&player| collector.interrupt(player, reports));
             if !team.records.is_empty() {
                 let trainer = &mut self.trainers[*trainer];
-                trainer.note_faults(&collector.observe(team, reports)).map_err(of(trainer))?;
+                trainer
+                    .note_faults(&collector.observe(team, self.timings.exchanges, reports))
+                    .map_err(of(trainer))?;
             }
         }
         for trainer in self.trainers.iter().filter(|_| !self.step.statistics.is_empty()) {
@@ -327,6 +341,11 @@ impl Run {
                     number as f64,
                     Aggregation::MostRecent,
                 );
+            }
+            let (lessons_passed, trainer) =
+                (self.lessons().map(|(_, number, _)| number).sum(), &mut self.trainers[index]);
+            if trainer.is_learning() && trainer.progress.score(&statistics, lessons_passed) {
+                trainer.save(Occasion::Best, &mut self.options.course).map_err(of(trainer))?;
             }
             hooks.summarize(Summary { trainer, step, statistics }).map_err(Error::Outside)?;
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// Declares a struct of settings, each with its default.
 #[macro_export]
 macro_rules! settings {
-    ($(#[$outer:meta])* $name:ident { $($(#[$inner:meta])* $field:ident: $type:ty = $default:expr,)* }) => {
+    ($(#[$outer:meta])* $name:ident { $($(#[$inner:meta])* $field:ident: $type:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(default, deny_unknown_fields)]
         $(#[$outer])*

@@ -36,6 +36,8 @@ pub struct Totals {
     pub reward: f64,
     pub group_reward: f64,
     pub steps: u64,
+    /// The exchange of the run at which it began.
+    pub began: u64,
     /// Whether a member of the agent's group was still playing at the last step.
     pub outlived: bool,
 }

@@ -121,7 +121,8 @@ impl Worker {
         let taken = self.engine.variable();
         self.push(self.task("taking a snapshot").writes(taken), move |shared, learner| {
             checkpoint.state.weights = learner.weights().clone();
-            if !matches!(&shared.model.settings.hyperparameters, Hyperparameters::Sac(own) if !own.save_replay_buffer) {
+            let unwanted = matches!(&shared.model.settings.hyperparameters, Hyperparameters::Sac(own) if !own.save_replay_buffer);
+            if !unwanted && checkpoint.occasion != Occasion::Best {
                 checkpoint.state.buffer = learner.buffer().experiences().to_vec();
             }
             // When the disk falls behind, what would be pruned as soon as it was written is not written.
@@ -134,7 +135,8 @@ impl Worker {
             unsaved.push_back(checkpoint);
             Ok(())
         })?;
-        let (shared, task) = (self.shared.clone(), Task::on(self.device).lane(Lane::Copy).name("saving"));
+        let (shared, task) =
+            (self.shared.clone(), Task::on(self.device).lane(Lane::Copy).name("saving").always());
         self.engine.push(task.reads(taken).writes(self.disk), move |_| {
             let (start, next) = (Instant::now(), lock(&shared.unsaved).pop_front());
             let outcome = next.map_or(Ok(()), &*save);

@@ -47,7 +47,7 @@ impl Poca {
         let with_action = [encoder.parts.clone(), blueprint.spec.actions.flat_parts()].concat();
         let observing = blueprint.layer_from(&mut scope.at("observing"), &encoder.parts, hidden, init);
         let acting = blueprint.layer_from(&mut scope.at("acting"), &with_action, hidden, init);
-        let attention = Attention::new(scope, hidden);
+        let attention = Attention::new(&mut scope.at("group"), hidden);
         let gain = (0.125 / hidden as f32).sqrt();
         let mlp = Mlp::new(
             scope,

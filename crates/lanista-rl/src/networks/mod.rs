@@ -15,4 +15,3 @@ pub(crate) use policy::flat_actions;
 pub use policy::{Actor, Gaussian, Policy};
 pub use seen::Seen;
 pub(crate) use seen::{Entities, SensorFeed};
-pub(crate) use visual::minimum_side;

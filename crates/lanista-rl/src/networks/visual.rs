@@ -34,9 +34,11 @@ fn shrinking(kind: VisualEncoder) -> Vec<Window> {
     }
 }
 
-/// The smallest width and height that an encoder can take.
-pub fn minimum_side(kind: VisualEncoder) -> usize {
-    shrinking(kind).iter().rev().fold(1, |side, window| (side - 1) * window.stride + window.size)
+impl VisualEncoder {
+    /// The smallest width and height that it can take.
+    pub fn minimum_side(self) -> usize {
+        shrinking(self).iter().rev().fold(1, |side, window| (side - 1) * window.stride + window.size)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ pub struct Visual {
 }
 
 impl Visual {
-    /// Both sides must be at least [`minimum_side`].
+    /// Both sides must be at least [`VisualEncoder::minimum_side`].
     pub fn new(
         scope: &mut Scope<'_>,
         blueprint: Blueprint<'_>,

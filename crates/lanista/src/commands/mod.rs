@@ -1,0 +1,90 @@
+//! One module for each command that is more than a few lines.
+
+mod eval;
+mod export;
+mod init;
+mod inspect;
+mod report;
+
+use std::path::Path;
+
+use clap::CommandFactory;
+use lanista_unity::{ImageOrder, Unity};
+
+pub use self::export::parse_sensor;
+use crate::cli::{BuiltIn, Cli, Command, Demo, Learn};
+use crate::config::{self, Config};
+use crate::training::{self, Orders};
+use crate::{Result, console, devices, game, recordings};
+
+const DEMO_CONFIG: &str = include_str!("demo.yaml");
+
+pub fn run(command: Command) -> Result<()> {
+    if !matches!(command, Command::Learn(_) | Command::Demo(_) | Command::Init(_)) {
+        console::log_to_stderr();
+    }
+    let output = match command {
+        Command::Learn(flags) => return learn(&flags),
+        Command::Demo(flags) => return demo(&flags),
+        Command::Play { port, game } => {
+            return lanista_unity::play(port, |seed| game::built_in(game.unwrap_or(BuiltIn::Pendulum), seed));
+        }
+        Command::Init(flags) => init::run(&flags)?,
+        Command::Check { config } => check(&config)?,
+        Command::Eval(flags) => eval::run(&flags)?,
+        Command::Export(flags) => export::run(&flags)?,
+        Command::Inspect(flags) => inspect::run(&flags)?,
+        Command::Report(flags) => report::run(&flags)?,
+        Command::Devices => devices::list(),
+        Command::Schema => serde_json::to_string_pretty(&config::schema())?,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "lanista", &mut script);
+            String::from_utf8(script)?
+        }
+    };
+    console::print(&output);
+    Ok(())
+}
+
+fn learn(flags: &Learn) -> Result<()> {
+    let mut config = Config::load(flags.config.as_deref())?;
+    flags.apply(&mut config);
+    let mut options = game::unity_options(&config, Some(&flags.game))?;
+    let orders = Orders {
+        flags: &flags.training,
+        resume_from: flags.resume_from.clone().unwrap_or_default(),
+        image_order: options.image_order,
+    };
+    training::train(config, orders, |seed, logs| {
+        options.seed = seed;
+        options.launch.iter_mut().for_each(|launch| launch.log_folder = logs.to_owned());
+        Ok(Box::new(Unity::start(options)?))
+    })
+}
+
+fn demo(flags: &Demo) -> Result<()> {
+    let mut config = Config::parse(DEMO_CONFIG.as_bytes(), false).0?;
+    (config.checkpoint_settings.results_dir, config.env_settings.seed) =
+        (flags.results_dir.clone(), flags.seed);
+    let orders = Orders { flags: &flags.training, resume_from: Default::default(), image_order: None };
+    training::train(config, orders, |seed, _| Ok(Box::new(game::built_in(BuiltIn::Pendulum, seed))))
+}
+
+fn check(path: &Path) -> Result<String> {
+    let config = Config::load(Some(path))?;
+    game::unity_options(&config, None)?;
+    training::prepare(&config, &Default::default())?;
+    for settings in config.behaviors.values().chain(&config.default_settings) {
+        let (cloning, gail) = (
+            settings.behavioral_cloning.iter().map(|own| &own.demo_path),
+            settings.reward_signals.gail.iter().map(|own| &own.demo_path),
+        );
+        for path in cloning.chain(gail) {
+            recordings::files_at(path)?
+                .iter()
+                .try_for_each(|file| recordings::read(file, ImageOrder::Planar).map(drop))?;
+        }
+    }
+    config.to_yaml()
+}

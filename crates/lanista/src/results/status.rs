@@ -1,0 +1,137 @@
+//! `training_status.json` and `timers.json`, for the tools that read them. Resuming a Lanista run needs neither.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use lanista_rl::{Checkpoint, Occasion, Statistics, Timings};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::{Result, files};
+
+const MAX_BYTES: u64 = 64 << 20;
+
+pub struct Status {
+    path: PathBuf,
+    /// By behaviour or parameter.
+    sections: serde_json::Map<String, Value>,
+}
+
+/// Spelt as `mlagents-learn` spells it.
+#[derive(Clone, Serialize)]
+pub struct Entry {
+    pub steps: u64,
+    pub file_path: String,
+    pub reward: Option<f64>,
+    pub creation_time: f64,
+    pub auxillary_file_paths: Vec<String>,
+}
+
+impl Status {
+    /// Starts from what is in the folder of logs, if that can be read.
+    pub fn open(logs: &Path) -> Status {
+        let path = logs.join("training_status.json");
+        let sections =
+            files::read(&path, MAX_BYTES).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        Status { path, sections: sections.unwrap_or_default() }
+    }
+
+    pub fn lessons(&self) -> BTreeMap<String, (usize, f64)> {
+        self.sections
+            .iter()
+            .filter_map(|(name, section)| {
+                Some((name.clone(), (section.get("lesson_num")?.as_u64()? as usize, 0.0)))
+            })
+            .collect()
+    }
+
+    pub fn elo(&self, behavior: &str) -> Option<f64> {
+        self.sections.get(behavior)?.get("elo")?.as_f64()
+    }
+
+    pub fn record(
+        &mut self,
+        behavior: &str,
+        entries: Vec<Entry>,
+        current: &Path,
+        checkpoint: &Checkpoint,
+    ) -> Result<()> {
+        let mut section = json!({"checkpoints": entries});
+        if let (Occasion::Final, Some(last)) = (checkpoint.occasion, entries.last()) {
+            section["final_checkpoint"] =
+                json!(Entry { file_path: current.display().to_string(), ..last.clone() });
+        }
+        checkpoint.state.progress.league.iter().for_each(|league| section["elo"] = json!(league.elo));
+        self.sections.extend(
+            checkpoint
+                .course
+                .lessons
+                .iter()
+                .map(|(name, (lesson, _))| (name.clone(), json!({"lesson_num": lesson}))),
+        );
+        self.sections.insert(behavior.to_owned(), section);
+        self.sections.insert(
+            "metadata".into(),
+            json!({"stats_format_version": "0.3.0", "lanista_version": env!("CARGO_PKG_VERSION")}),
+        );
+        files::replace(&self.path, &serde_json::to_vec_pretty(&self.sections)?)
+    }
+}
+
+/// Each statistic's latest, least and greatest value over the summaries.
+#[derive(Default)]
+pub struct Gauges(BTreeMap<String, Gauge>);
+
+#[derive(Serialize)]
+struct Gauge {
+    value: f64,
+    min: f64,
+    max: f64,
+    count: u64,
+}
+
+impl Gauges {
+    pub fn add(&mut self, behavior: &str, step: u64, is_training: bool, statistics: &Statistics) {
+        let own = [("Step", step as f64), ("Is Training", is_training.into())]
+            .map(|(tag, value)| (tag, value, value));
+        for (tag, mean, sum) in
+            statistics.0.iter().map(|(tag, tally)| (tag.as_str(), tally.mean(), tally.sum)).chain(own)
+        {
+            for (kind, value) in [("mean", mean), ("sum", sum)] {
+                let name = format!("{behavior}.{}.{kind}", tag.replace('/', ".").replace(' ', ""));
+                let gauge = self.0.entry(name).or_insert(Gauge { value, min: value, max: value, count: 0 });
+                *gauge = Gauge {
+                    value,
+                    min: gauge.min.min(value),
+                    max: gauge.max.max(value),
+                    count: gauge.count + 1,
+                };
+            }
+        }
+    }
+
+    pub fn write(&self, logs: &Path, elapsed: Duration, timings: Timings) -> Result<()> {
+        let timer = |total: Duration| json!({"total": total.as_secs_f64(), "count": timings.exchanges, "self": total.as_secs_f64()});
+        let mut saving = timer(timings.saving);
+        saving["is_parallel"] = true.into();
+        let arguments: Vec<String> =
+            std::env::args_os().map(|argument| argument.to_string_lossy().into_owned()).collect();
+        let root = json!({
+            "name": "root",
+            "gauges": self.0,
+            "metadata": {
+                "timer_format_version": "0.1.0",
+                "start_time_seconds": format!("{:.0}", crate::now() - elapsed.as_secs_f64()),
+                "end_time_seconds": format!("{:.0}", crate::now()),
+                "command_line_arguments": arguments.join(" "),
+                "lanista_version": env!("CARGO_PKG_VERSION"),
+            },
+            "total": elapsed.as_secs_f64(),
+            "count": 1,
+            "self": elapsed.saturating_sub(timings.game + timings.acting + timings.learning).as_secs_f64(),
+            "children": {"env_step": timer(timings.game), "acting": timer(timings.acting), "trainer_advance": timer(timings.learning), "saving": saving},
+        });
+        files::replace(&logs.join("timers.json"), &serde_json::to_vec_pretty(&root)?)
+    }
+}

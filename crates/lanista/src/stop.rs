@@ -1,0 +1,44 @@
+//! Turns Ctrl-C, termination and a closing terminal into a request to save and stop.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+
+static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+pub fn request() {
+    REQUESTED.store(true, Relaxed);
+}
+
+pub fn is_requested() -> bool {
+    REQUESTED.load(Relaxed)
+}
+
+/// A repeated signal changes nothing: launchers often pass one Ctrl-C on twice, and that must not cut a save short.
+#[cfg(unix)]
+pub fn listen() -> std::io::Result<()> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    [SIGINT, SIGTERM, SIGHUP]
+        .into_iter()
+        .try_for_each(|signal| signal_hook::flag::register(signal, REQUESTED.clone()).map(drop))
+}
+
+#[cfg(windows)]
+pub fn listen() -> std::io::Result<()> {
+    use windows_sys::Win32::System::Console::{CTRL_CLOSE_EVENT, SetConsoleCtrlHandler};
+
+    extern "system" fn handle(event: u32) -> i32 {
+        request();
+        // After a close, log-off or shutdown, Windows ends the process as soon as this returns. Waiting here
+        // leaves the main thread the few seconds that the system allows.
+        if event >= CTRL_CLOSE_EVENT {
+            std::thread::sleep(std::time::Duration::from_secs(3600));
+        }
+        1
+    }
+    // SAFETY: `handle` has the signature of a `HandlerRoutine`, lives as long as the process, and only sets a flag.
+    if unsafe { SetConsoleCtrlHandler(Some(handle), 1) } == 0 {
+        Err(std::io::Error::last_os_error())
+    } else {
+        Ok(())
+    }
+}
