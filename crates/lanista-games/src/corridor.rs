@@ -4,7 +4,7 @@ use lanista_rl::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
 
 use crate::{Arena, Outcome, Random, Seat};
 
-const CELLS: usize = 24;
+const CELLS: usize = 32;
 const EPISODE_STEPS: usize = 2 * CELLS;
 const CHOICES: usize = 3;
 

@@ -65,12 +65,9 @@ impl Arena for Line {
     }
 
     fn begin(&mut self, random: &mut Random) {
-        let walker = |_| Walker {
-            goal: if random.random() { 1.0 } else { -1.0 },
-            positions: vec![0.0; self.spec.actions.columns()],
-            moves: 0,
-        };
-        self.walkers = (0..self.agents).map(walker).collect();
+        let (goal, positions) =
+            (if random.random() { 1.0 } else { -1.0 }, vec![0.0; self.spec.actions.columns()]);
+        self.walkers = vec![Walker { goal, positions, moves: 0 }; self.agents];
     }
 
     fn observe(&self, agent: usize, _: usize, values: &mut [f32]) {

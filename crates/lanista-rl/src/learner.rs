@@ -237,7 +237,7 @@ impl Learner {
             &mut self.weights,
             Minibatches { experiences: buffer.experiences(), spans: &spans, size, knobs, key },
         )?;
-        losses.extend(self.clone_recordings(order.step, key)?);
+        losses.extend(self.imitate(order.step, key)?);
         let schedules = [
             (LEARNING_RATE, knobs.learning_rate),
             ("Policy/Epsilon", knobs.epsilon),
@@ -273,7 +273,7 @@ impl Learner {
                     Minibatches { experiences: self.buffer.experiences(), spans: &spans, size, knobs, key },
                 )?);
                 if !for_signals {
-                    losses.extend(self.clone_recordings(order.step, key)?);
+                    losses.extend(self.imitate(order.step, key)?);
                 }
             }
         }
@@ -284,7 +284,8 @@ impl Learner {
         Ok(losses)
     }
 
-    fn clone_recordings(&mut self, step: u64, key: NoiseKey) -> Result<Vec<(&'static str, f64)>, Error> {
+    /// One update of behavioural cloning, if the settings ask for that. Returns its loss.
+    pub fn imitate(&mut self, step: u64, key: NoiseKey) -> Result<Vec<(&'static str, f64)>, Error> {
         let (settings, (batch_size, _, rate)) = (&self.model.settings, self.model.settings.sizes_and_rate());
         let (Some((crew, recorded)), Some(own)) = (&mut self.cloning, &settings.behavioral_cloning) else {
             return Ok(Vec::new());

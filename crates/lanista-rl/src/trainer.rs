@@ -247,7 +247,8 @@ impl Trainer {
         if league.swap_if_due(own, team_changed, NoiseKey::new(self.progress.seed)) {
             self.opponent = league.opponent.map_or(&self.policy, |slot| &self.snapshots[slot]).clone();
         }
-        league.change_team_if_due(own, self.progress.step)
+        // A behaviour that has finished must still hand over to those that have not.
+        league.change_team_if_due(own, self.progress.step + self.idle_steps)
     }
 
     pub(crate) fn save(&mut self, occasion: Occasion, course: &mut Course) -> Result<(), Cause> {

@@ -50,8 +50,8 @@ impl Archive {
 
     pub fn network(&self) -> Result<Network> {
         let plain_layers =
-            (0..).take_while(|layer| self.shape_of(&format!("mlp/{layer}/bias")).is_some()).count();
-        let hidden_units = self.len_of("mlp/0/bias", 0).or(self.len_of("hyper/bias", 0));
+            (0..).take_while(|layer| self.shape_of(&format!("mlp/{layer}/weight")).is_some()).count();
+        let hidden_units = self.len_of("mlp/0/weight", 0).or(self.len_of("hyper/bias", 0));
         let has = |part: &str| self.modules[POLICY].keys().any(|key| key.contains(part));
         let first_filters =
             (0..MAX_SENSORS).find_map(|sensor| self.len_of(&format!("sensor/{sensor}/conv/0/bias"), 0));

@@ -1,0 +1,178 @@
+//! Answers one JSON request from standard input, through the libraries' public interfaces.
+
+mod models;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use lanista::config::Config;
+use lanista::results::checkpoint;
+use lanista::{Result, origin};
+use lanista_device::Executor;
+use lanista_graph::{NoiseKey, Weights};
+use lanista_rl::*;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Request {
+    /// The trainer's own deterministic actions and new memories.
+    Act { checkpoint: PathBuf, observations: Vec<Vec<f32>>, allowed: Vec<bool>, memories: Vec<Vec<f32>> },
+    /// The tensors of a `.pt` file under Lanista's names.
+    Import { source: Source },
+    /// One step of each objective from the same weights, on all the trajectories at once.
+    Learn {
+        source: Source,
+        trajectories: Vec<Written>,
+        recordings: Vec<Written>,
+        normal: Vec<f32>,
+        uniform: Vec<f32>,
+    },
+    /// Writes the library's test models into a folder.
+    Models { folder: PathBuf },
+}
+
+#[derive(Deserialize)]
+struct Source {
+    path: PathBuf,
+    spec: BehaviorSpec,
+    /// With the behaviour `B`.
+    config: String,
+}
+
+/// A trajectory whose observations are still each sensor's plain numbers.
+#[derive(Deserialize)]
+struct Written {
+    observations: Vec<Vec<f32>>,
+    actions: Vec<f32>,
+    log_probabilities: Vec<f32>,
+    allowed: Vec<bool>,
+    rewards: Vec<f32>,
+    memories: Vec<f32>,
+    ending: Status,
+    outlived: bool,
+    mate_ends: Vec<usize>,
+    mate_observations: Vec<Vec<f32>>,
+    mate_actions: Vec<f32>,
+    mate_rewards: Vec<f32>,
+}
+
+fn main() -> Result<()> {
+    let answer = match serde_json::from_reader(std::io::stdin().lock())? {
+        Request::Act { checkpoint, observations, allowed, memories } => {
+            act(checkpoint::read(&checkpoint)?.1, &observations, allowed, &memories)?
+        }
+        Request::Import { source } => json!(tensors(&source.load()?.weights)),
+        Request::Learn { source, trajectories, recordings, normal, uniform } => {
+            learn(source.load()?, trajectories, recordings, [&normal, &uniform])?
+        }
+        Request::Models { folder } => models::write(&folder)?,
+    };
+    Ok(serde_json::to_writer(std::io::BufWriter::new(std::io::stdout()), &answer)?)
+}
+
+impl Source {
+    fn load(&self) -> Result<State> {
+        let settings = Config::parse(self.config.as_bytes(), false).0?.settings_for("B")?;
+        let mut state = State::new(self.spec.clone(), settings, 0)?;
+        origin::inherit(&mut state, &self.path, false)?;
+        Ok(state)
+    }
+}
+
+fn observations(spec: &BehaviorSpec, numbers: &[Vec<f32>]) -> Observations {
+    let mut observations = Observations::new(spec);
+    for ((column, sensor), numbers) in observations.columns.iter_mut().zip(&spec.sensors).zip(numbers) {
+        numbers.chunks(sensor.kind.count()).for_each(|row| column.push(row));
+    }
+    observations
+}
+
+fn tensors(weights: &Weights) -> BTreeMap<&str, &[f32]> {
+    weights.iter().map(|(param, tensor)| (param.name(), &tensor.values()[..])).collect()
+}
+
+impl Written {
+    fn parse(self, spec: &BehaviorSpec) -> Trajectory {
+        let Written { actions, log_probabilities, allowed, rewards, memories, ending, outlived, .. } = self;
+        let (own, others) =
+            (observations(spec, &self.observations), observations(spec, &self.mate_observations));
+        let mates = Mates {
+            ends: self.mate_ends,
+            observations: others,
+            actions: self.mate_actions,
+            rewards: self.mate_rewards,
+        };
+        let (agent, totals) = (AgentId::default(), Totals { outlived, ..Totals::default() });
+        Trajectory {
+            agent,
+            observations: own,
+            actions,
+            log_probabilities,
+            allowed,
+            rewards,
+            memories,
+            ending,
+            totals,
+            mates,
+        }
+    }
+}
+
+fn act(saved: State, numbers: &[Vec<f32>], allowed: Vec<bool>, memories: &[Vec<f32>]) -> Result<Value> {
+    let (spec, mut settings) = (saved.model.spec.clone(), saved.model.settings.clone());
+    settings.network_settings.deterministic = true;
+    let mut state = State::new(spec.clone(), settings, 0)?;
+    state.inherit(saved, false)?;
+    let (records, observations) = (vec![Record::default(); memories.len()], observations(&spec, numbers));
+    let team = Team { records, observations, allowed, ..Team::new("B", 0, Arc::new(spec)) };
+    let mut acting = Acting::new(&state.model)?;
+    let decided =
+        acting.decide(&team, memories.iter().map(Vec::as_slice), &state.weights, NoiseKey::default())?;
+    Ok(json!({"actions": decided.for_game, "memories": decided.memories}))
+}
+
+fn learn(
+    state: State,
+    trajectories: Vec<Written>,
+    recordings: Vec<Written>,
+    noise: [&[f32]; 2],
+) -> Result<Value> {
+    let (spec, length) = (state.model.spec.clone(), state.model.settings.sequence_length());
+    let recorded: Vec<Arc<Experience>> =
+        recordings.into_iter().map(|written| Arc::new(written.parse(&spec).into())).collect();
+    let recordings = Recordings { cloning: recorded.clone(), gail: recorded.clone() };
+    let mut learner = Learner::new(state, recordings, &Devices::Cores(1), Arc::default())?;
+    trajectories.into_iter().try_for_each(|written| learner.absorb(written.parse(&spec), None))?;
+
+    let (before, recorded) = (learner.weights().clone(), Store::new(length, recorded));
+    let (mut after, mut losses) = (before.clone(), BTreeMap::new());
+    for objective in learner.objectives() {
+        let (mut executor, mut weights) = (Executor::new(&objective.program), before.clone());
+        for node in objective.program.nodes() {
+            if let lanista_graph::Op::Noise { distribution, stream } = node.op {
+                executor.inject_noise(stream, noise[distribution as usize]);
+            }
+        }
+        let store = if objective.name == "cloning" { &recorded } else { learner.buffer() };
+        let (spans, knobs) = (store.sequences(), learner.knobs(0));
+        objective.load(
+            &mut executor,
+            Sample {
+                experiences: store.experiences(),
+                spans: &spans,
+                knobs,
+                key: NoiseKey::default(),
+                first_row: 0,
+            },
+        );
+        executor.step(&mut weights)?;
+        after.copy_from(&weights, executor.assigned());
+        losses.extend(
+            objective.tags.iter().enumerate().map(|(position, tag)| (tag, executor.output(position)[0])),
+        );
+    }
+    Ok(json!({"losses": losses, "tensors": tensors(&after)}))
+}

@@ -1,0 +1,83 @@
+"""What training writes, read by outside programs: ONNX Runtime, TensorBoard, safetensors and JSON Schema."""
+
+import json
+
+import jsonschema
+import numpy as np
+import pytest
+import yaml
+from safetensors.numpy import load_file
+from support import LANISTA, SHARED, free_port, lanista, needs_shared, probe, random_feed, run, session
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+SCENES = {
+    "3DBall": {"network_settings": {"normalize": True}},
+    "Crawler": {"trainer_type": "sac", "network_settings": {"normalize": True}},
+    "GridWorld": {"network_settings": {"hidden_units": 32}},
+    "Hallway": {"network_settings": {"memory": {"sequence_length": 8, "memory_size": 32}}},
+    "Sorter": {},
+    "SoccerTwos": {"trainer_type": "poca", "self_play": {}},
+}
+
+
+def train(folder, player, arguments, **settings):
+    defaults = {"max_steps": 1500, "summary_freq": 500, "hyperparameters": {"batch_size": 64, "buffer_size": 256}}
+    (folder / "config.yaml").write_text(json.dumps({"default_settings": defaults | settings}))
+    flags = ["--seed=1", f"--base-port={free_port()}", "--env", player, "--env-args", *arguments]
+    return lanista("learn", "config.yaml", *flags, cwd=folder), folder / "results" / "ppo"
+
+
+def assert_acts_as_the_trainer(results, behavior):
+    model = session(results / f"{behavior}.onnx")
+    status = json.loads((results / "run_logs" / "training_status.json").read_text())
+    checkpoint = results.parent.parent / status[behavior]["final_checkpoint"]["auxillary_file_paths"][0]
+    for rows in (1, 100):
+        feed = random_feed(model, rows)
+        outputs = run(model, feed)
+        sensors = [x for name, x in feed.items() if name.startswith("obs_")]
+        request = {
+            "observations": [np.moveaxis(x, 1, -1) if x.ndim == 4 else x for x in sensors],
+            "allowed": feed.get("action_masks", np.zeros(0)) > 0,
+            "memories": list(feed.get("recurrent_in", np.zeros((rows, 0)))),
+        }
+        own = probe(act={"checkpoint": checkpoint, **request})
+        actions = np.hstack([x for name, x in outputs.items() if name.startswith("deterministic_")])
+        np.testing.assert_allclose(actions.ravel(), own["actions"], atol=1e-5)
+        np.testing.assert_allclose(outputs.get("recurrent_out", np.zeros(0)).ravel(), own["memories"], atol=1e-5)
+    assert load_file(checkpoint)["actor/mlp/0/weight"].dtype == np.float32
+
+
+@pytest.mark.parametrize(("game", "behavior"), [("pendulum", "Pendulum"), ("corridor", "Corridor")])
+def test_onnx_runtime_acts_as_the_trainer(game, behavior, tmp_path):
+    _, results = train(tmp_path, LANISTA, [game], network_settings={"normalize": True})
+    assert_acts_as_the_trainer(results, behavior)
+
+
+@needs_shared
+@pytest.mark.parametrize("scene", SCENES)
+def test_onnx_runtime_acts_as_the_trainer_for_every_sensor(scene, tmp_path):
+    _, results = train(tmp_path, SHARED / "player" / "player", ["--scene", scene], **SCENES[scene])
+    assert_acts_as_the_trainer(results, scene)
+
+
+def test_tensorboard_reads_what_the_console_showed(tmp_path):
+    output, results = train(tmp_path, LANISTA, ["pendulum"], max_steps=13000, summary_freq=4000)
+    events = EventAccumulator(str(results / "Pendulum"), size_guidance={"histograms": 0}).Reload()
+    rewards = events.Scalars("Environment/Cumulative Reward")
+    assert [reward.step for reward in rewards] == [4000, 8000, 12000]
+    printed = [float(line.split("Mean Reward: ")[1].split(". ")[0]) for line in output.splitlines() if "Mean Reward" in line]
+    np.testing.assert_allclose([reward.value for reward in rewards], printed, atol=1e-3)
+    assert {event.value for event in events.Scalars("Environment/Episode Length")} == {199}
+    histogram = events.Histograms("Environment/Cumulative Reward_hist")[0].histogram_value
+    assert histogram.num == sum(histogram.bucket) == 16 and histogram.sum / 16 == pytest.approx(rewards[0].value)
+    assert b"batch_size:\t64" in events.Tensors("Hyperparameters/text_summary")[0].tensor_proto.string_val[0]
+    assert {"Losses/Policy Loss", "Policy/Entropy", "Policy/Extrinsic Value Estimate"} < set(events.Tags()["scalars"])
+
+
+def test_the_schema_takes_a_dumped_configuration_and_refuses_a_typo(tmp_path):
+    schema, (_, results) = json.loads(lanista("schema")), train(tmp_path, LANISTA, ["teams"], self_play={})
+    dumped = yaml.safe_load((results / "configuration.yaml").read_text())
+    jsonschema.validate(dumped, schema)
+    dumped["default_settings"]["hyperparameters"]["batchsize"] = 1
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(dumped, schema)

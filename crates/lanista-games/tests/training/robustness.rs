@@ -1,0 +1,188 @@
+//! Repeatability, replicas, threads, and what happens when numbers go wrong.
+
+use lanista_games::{Line, Pendulum, Playground};
+use lanista_rl::settings::TrainerType::{Poca, Ppo, Sac};
+use lanista_rl::settings::{Curiosity, Memory, Rnd, Settings};
+use lanista_rl::*;
+
+use crate::{Harness, NUMBER, Watched, base, on_policy};
+
+/// Every kind of network at once.
+fn busy(trainer: settings::TrainerType) -> (Settings, impl Fn() -> Playground) {
+    let mut settings = Settings { max_steps: 400, ..base(trainer) };
+    (settings.network_settings.normalize, settings.network_settings.memory) =
+        (true, Some(Memory { memory_size: 8, sequence_length: 4 }));
+    (settings.reward_signals.curiosity, settings.reward_signals.rnd) =
+        (Some(Curiosity::default()), Some(Rnd::default()));
+    let line =
+        Line { agents: 2, ..Line::new(&[NUMBER, SensorKind::Entities { capacity: 2, features: 2 }], 1, 1) };
+    (settings, move || Playground::new(1).with(2, line.clone()))
+}
+
+fn trained(settings: &Settings, seed: u64, game: Playground, devices: Devices) -> State {
+    let mut harness = Harness::fresh(settings, seed);
+    harness.train(game, RunOptions { devices, ..RunOptions::default() }).unwrap();
+    harness.last_checkpoint().state
+}
+
+#[test]
+fn a_seed_fixes_every_bit_whatever_runs_side_by_side() {
+    for (settings, game) in [Ppo, Sac, Poca].map(busy) {
+        let first = trained(&settings, 1, game(), Devices::Cores(1));
+        assert!(first.progress.cadence.optimizer_steps > 40);
+        let again = trained(&settings, 1, game(), Devices::Cores(2));
+        assert!((again.weights, again.progress) == (first.weights.clone(), first.progress));
+        assert!(trained(&settings, 2, game(), Devices::Cores(1)).weights != first.weights);
+    }
+}
+
+#[test]
+fn replicas_take_the_steps_of_one_device() {
+    for (mut settings, game) in [Ppo, Sac, Poca].map(busy) {
+        settings.max_steps = 130;
+        let [one, three] = [1, 3].map(|count| {
+            trained(&settings, 1, game(), Devices::Replicas((0..count).map(Device::Cpu).collect()))
+        });
+        assert!(one.progress.cadence.optimizer_steps > 10);
+        // Adam turns the rounding of a gradient that is zero in theory into whole steps, so its moments are compared.
+        let moments = |state: &State| {
+            state
+                .weights
+                .iter()
+                .filter(|(param, _)| param.name().contains("/m/"))
+                .flat_map(|(_, m)| m.values().to_vec())
+                .collect::<Vec<_>>()
+        };
+        let (one, three) = (moments(&one), moments(&three));
+        let distance: f32 = one.iter().zip(&three).map(|(a, b)| (a - b).powi(2)).sum();
+        assert!(
+            distance.sqrt() < 1e-3 * one.iter().map(|x| x * x).sum::<f32>().sqrt(),
+            "{:?}: {distance}",
+            settings.trainer_type
+        );
+    }
+}
+
+#[test]
+fn threaded_behaviours_learn_side_by_side() {
+    let settings = Settings { threaded: true, ..base(Ppo) };
+    let named = |behavior: &str| Line { behavior: behavior.into(), ..Line::new(&[NUMBER], 0, 1) };
+    let mut harness = Harness::fresh(&settings, 1);
+    harness.train(Playground::new(1).with(2, named("A")).with(2, named("B")), RunOptions::default()).unwrap();
+    assert!(harness.mean_of_last("A", 20) > 0.9 && harness.mean_of_last("B", 20) > 0.9);
+    // No update can take in more than its buffer and one more step's trajectories.
+    assert!(harness.last_checkpoint().state.progress.cadence.updates > 3000 / (64 + 2 * 64));
+}
+
+fn line() -> Playground {
+    Playground::new(1).with(1, Line::new(&[NUMBER], 0, 1))
+}
+
+fn is_finite(checkpoint: &Checkpoint) -> bool {
+    checkpoint.state.weights.iter().all(|(_, tensor)| tensor.is_finite())
+}
+
+#[test]
+fn one_overflow_or_nan_is_survived_and_a_stream_of_them_stops_the_run_with_its_cause() {
+    let cases = [
+        (1e30, "Losses/Value Loss became NaN or infinite"),
+        (f32::NAN, "the reward of agent 0 is NaN or infinite, and this keeps"),
+    ];
+    for ((reward, cause), threaded) in cases.into_iter().flat_map(|case| [(case, false), (case, true)]) {
+        let settings = Settings { checkpoint_interval: 50, threaded, ..base(Ppo) };
+        let spoiled = |last| {
+            let mut spoiling = (0..).map(move |exchange| (500..=last).contains(&exchange));
+            Watched(line(), move |step: &mut Step| {
+                if spoiling.next() == Some(true) {
+                    step.teams[0].records.iter_mut().for_each(|record| record.reward = reward);
+                }
+            })
+        };
+        let mut harness = Harness::fresh(&settings, 1);
+        harness.train(spoiled(500), RunOptions::default()).unwrap();
+        assert!(
+            harness.mean_of_last("Line", 5) > 0.9
+                && harness.checkpoints.lock().unwrap().iter().all(is_finite)
+        );
+
+        let mut harness = Harness::fresh(&settings, 1);
+        let message = harness.train(spoiled(u64::MAX), RunOptions::default()).unwrap_err().to_string();
+        assert!(message.starts_with("behaviour \"Line\"") && message.contains(cause), "{message}");
+        assert!(
+            harness.last_checkpoint().occasion == Occasion::Final
+                && harness.checkpoints.lock().unwrap().iter().all(is_finite)
+        );
+    }
+}
+
+#[test]
+fn counters_pass_two_to_the_thirty_first() {
+    let start = (1 << 31) - 1000;
+    let settings = Settings { max_steps: start + 3000, ..base(Ppo) };
+    let mut harness = Harness::starting(|spec| {
+        let mut state = State::new(spec.clone(), settings.clone(), 1).unwrap();
+        (state.progress.step, state.progress.inferences) = (start, u32::MAX.into());
+        state.into()
+    });
+    harness.train(line(), RunOptions::default()).unwrap();
+    assert!(
+        harness.last_checkpoint().state.progress.step > start + 3000
+            && harness.summaries.len() == 6
+            && harness.mean_of_last("Line", 5) > 0.9
+    );
+}
+
+#[test]
+fn a_lesson_ends_on_reward_and_a_finished_behaviour_stops_changing() {
+    let criteria = Criteria {
+        behavior: "Line".into(),
+        threshold: 0.9,
+        min_lesson_length: 30,
+        require_reset: true,
+        ..Criteria::default()
+    };
+    let lesson = |value, completion_criteria| Lesson {
+        value: Sampler::constant(value),
+        name: String::new(),
+        completion_criteria,
+    };
+    let lessons = vec![
+        lesson(0.0, Some(criteria.clone())),
+        lesson(1.0, Some(Criteria { threshold: 2.0, ..criteria })),
+        lesson(2.0, None),
+    ];
+    let mut harness = Harness::starting(|spec| {
+        let mut settings =
+            Settings { max_steps: if spec.actions.continuous > 0 { 300 } else { 3000 }, ..base(Ppo) };
+        (settings.network_settings.normalize, on_policy(&mut settings).buffer_size) = (true, 64);
+        State::new(spec.clone(), settings, 1).unwrap().into()
+    });
+    let options =
+        RunOptions { parameters: vec![Parameter { name: "p".into(), lessons }], ..RunOptions::default() };
+    harness.train(line().with(1, Pendulum::default()), options).unwrap();
+    let checkpoints = harness.checkpoints.lock().unwrap();
+    let pendulum =
+        checkpoints.iter().rfind(|checkpoint| checkpoint.state.model.spec.actions.continuous > 0).unwrap();
+    assert_eq!(pendulum.course.lessons["p"].0, 1);
+    assert!(
+        pendulum.state.progress.step <= 364
+            && pendulum.state.progress.moments.0[0][0].count == pendulum.state.progress.step as f64
+    );
+}
+
+#[test]
+fn unsuitable_behaviours_are_refused_with_the_remedy() {
+    let refusal = |sensors: &[SensorKind], settings| {
+        State::new(Line::new(sensors, 1, 0).spec, settings, 0).unwrap_err().to_string()
+    };
+    let small = refusal(&[NUMBER, SensorKind::Image { height: 19, width: 40, channels: 1 }], base(Ppo));
+    assert!(
+        small.starts_with("sensor 1 is a 40x19 image")
+            && small.contains("at least 20x20; enlarge the sensor, or choose match3"),
+        "{small}"
+    );
+    assert!(refusal(&[SensorKind::Vector { len: 0 }], base(Ppo)).contains("observe nothing"));
+    let mut huge = Settings { max_steps: u64::MAX, ..base(Ppo) };
+    on_policy(&mut huge).buffer_size = usize::MAX;
+    assert!(refusal(&[NUMBER], huge).ends_with("lower buffer_size"));
+}

@@ -1,0 +1,269 @@
+//! The server, against a client that says exactly what each test needs.
+
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use lanista_games::Line;
+use lanista_rl::curriculum::Uniform;
+use lanista_rl::{Environment, Record, Sampler, SensorKind, Status, Step, Team};
+use lanista_unity::proto::*;
+use lanista_unity::{Client, Conversation, ImageOrder, MAX_MESSAGE, Package, Unity, UnityOptions};
+
+fn greeting(package: &str, hybrid_actions: bool) -> UnityMessage {
+    let capabilities = Some(Capabilities { hybrid_actions, ..Capabilities::ALL });
+    let hello = UnityHello {
+        communication_version: "1.5.0".into(),
+        package_version: package.into(),
+        capabilities,
+        brains: vec![],
+    };
+    UnityMessage { output: Some(Output { step: None, hello: Some(hello) }), ..UnityMessage::with_status(OK) }
+}
+
+/// A conversation past its handshake.
+fn conversation(package: &str, player: u32, order: Option<ImageOrder>) -> Conversation {
+    let mut conversation =
+        Conversation::open(greeting(package, package > "1.7"), player, (0, 1), Default::default(), order)
+            .unwrap()
+            .0;
+    conversation.answer(&Step::default());
+    conversation
+}
+
+/// One record for each status, whose every observed value is its position.
+fn message(key: &str, kind: SensorKind, statuses: &[Status]) -> UnityMessage {
+    let mut team = Team::new("", 0, Arc::new(Line::new(&[kind], 1, 1).spec));
+    for (row, &status) in statuses.iter().enumerate() {
+        team.observations.columns[0].push(&vec![row as f32; kind.count()]);
+        team.push(Record { status, ..Record::default() }, None);
+    }
+    let list = AgentList { agents: (0..statuses.len()).map(|row| AgentInfo::of(&team, row)).collect() };
+    let step =
+        Some(StepOutput { agents: vec![AgentsEntry { key: key.into(), list }], ..StepOutput::default() });
+    let hello = Some(UnityHello {
+        brains: vec![Brain { name: key.into(), ..Brain::of(&team) }],
+        ..UnityHello::default()
+    });
+    UnityMessage { output: Some(Output { step, hello }), ..UnityMessage::with_status(OK) }
+}
+
+fn agents(message: &mut UnityMessage) -> &mut Vec<AgentInfo> {
+    &mut message.output.as_mut().unwrap().step.as_mut().unwrap().agents[0].list.agents
+}
+
+const NUMBER: SensorKind = SensorKind::Vector { len: 1 };
+
+#[test]
+fn players_share_one_batch_and_each_gets_its_own_decisions_back() {
+    use Status::{Deciding, Ended};
+    let (mut step, mut players) =
+        (Step::default(), [conversation("3.0.0", 0, None), conversation("1.0.8", 1, None)]);
+    players[0].hear(message("a?b:c?team=2", NUMBER, &[Ended, Deciding]), &mut step).unwrap();
+    players[1].hear(message("a?b:c?team=2", NUMBER, &[Deciding, Ended, Deciding]), &mut step).unwrap();
+    assert_eq!((step.teams.len(), step.teams[0].behavior.as_str(), step.teams[0].id), (1, "a?b:c", 2));
+    step.teams[0].actions = vec![0.1, 1.0, 0.2, 0.0, 0.3, 1.0];
+    let [first, second] = players
+        .map(|mut player| player.answer(&step).input.unwrap().step.unwrap().actions.remove(0).list.actions);
+    assert_eq!(first, [Action { deprecated: vec![], continuous: vec![0.1], discrete: vec![1] }]);
+    assert_eq!(
+        second.iter().map(|action| &action.deprecated[..]).collect::<Vec<_>>(),
+        [[0.2, 0.0], [0.3, 1.0]]
+    );
+}
+
+#[test]
+fn every_package_gives_the_same_pixels_and_the_order_can_be_overridden() {
+    let (channels_last, planar) = ([1.0, 4.0, 2.0, 5.0, 3.0, 6.0], [1.0, 2.0, 3.0, 4.0, 5.0, 6.0]);
+    let cases = [
+        ("1.0.8", [1, 3, 2], vec![], channels_last, None),
+        ("2.0.1", [1, 3, 2], vec![2, 2, 1], channels_last, None),
+        ("3.0.0-exp.1", [2, 1, 3], vec![1, 2, 2], channels_last, None),
+        ("4.0.0", [2, 1, 3], vec![], channels_last, None),
+        ("4.0.0", [2, 1, 3], vec![1, 2, 2], planar, Some(ImageOrder::Planar)),
+        ("4.0.1", [2, 1, 3], vec![1, 2, 2], planar, None),
+    ];
+    for (package, shape, properties, sent, order) in cases {
+        let (mut message, mut step, mut pixels) =
+            (message("B", NUMBER, &[Status::Deciding]), Step::default(), lanista_graph::Buffer::default());
+        let floats = Some(Floats { data: sent.into_iter().flat_map(f32::to_le_bytes).collect() });
+        agents(&mut message)[0].observations[0] =
+            Observation { shape: shape.into(), properties, floats, ..Observation::default() };
+        conversation(package, 0, order).hear(message, &mut step).unwrap();
+        step.teams[0].observations.columns[0].append_to(0..1, &mut pixels);
+        assert_eq!(
+            (step.teams[0].spec.sensors[0].kind, &pixels[..]),
+            (SensorKind::Image { height: 1, width: 3, channels: 2 }, &channels_last[..]),
+            "{package}"
+        );
+    }
+}
+
+#[test]
+fn bad_records_name_the_behaviour_the_sensor_and_the_remedy() {
+    type Damage = fn(&mut Observation);
+    let cases: [(Damage, &str); 5] = [
+        (
+            |seen| seen.shape[0] = 3,
+            "it is a 2x3 image with 1 channels where others are a 2x2 image with 1 channels; give all agents",
+        ),
+        (|seen| seen.floats = None, "it declares 4 values but sent 0; make the sensor"),
+        (
+            |seen| (seen.compression, seen.compressed) = (PNG, vec![1; 40].into()),
+            "its PNG data is unusable (it is cut short); set the sensor's",
+        ),
+        (|seen| seen.shape = vec![i32::MAX; 3], "has more than 67108864 values"),
+        (|seen| seen.shape.truncate(2), "it has 2 axes but is not a vector"),
+    ];
+    for (damage, expected) in cases {
+        let mut message = message(
+            "Eye?team=0",
+            SensorKind::Image { height: 2, width: 2, channels: 1 },
+            &[Status::Deciding; 2],
+        );
+        agents(&mut message)[0].observations[0].name = "Camera".into();
+        damage(&mut agents(&mut message)[1].observations[0]);
+        let error = conversation("2.0.1", 0, None).hear(message, &mut Step::default()).unwrap_err().0;
+        assert!(
+            error.starts_with("behaviour \"Eye\": sensor 0 (\"Camera\") of agent 0: ")
+                && error.contains(expected),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn players_draw_different_parameters_and_an_unchanged_sampler_is_not_restarted() {
+    let parameters = [("mass".to_owned(), Sampler::Uniform(Uniform { seed: 5, ..Uniform::default() }))];
+    let [first, second] = [0, 1].map(|player| {
+        let mut conversation = conversation("3.0.0", player, None);
+        [(); 2].map(|()| {
+            conversation
+                .configure(&parameters, false)
+                .map(|()| conversation.answer(&Step::default()).input.unwrap().step.unwrap().side_channel)
+                .unwrap()
+        })
+    });
+    assert!(first[0] != second[0] && first[0].len() == second[0].len() && first[1].is_empty());
+}
+
+#[test]
+fn a_message_of_nothing_but_empty_records_is_refused_before_it_is_unpacked() {
+    let nest = |tag: u8, inner: Vec<u8>| {
+        let mut outer = vec![tag << 3 | 2];
+        prost::encode_length_delimiter(inner.len(), &mut outer).unwrap();
+        [outer, inner].concat()
+    };
+    let bomb = [2, 2, 1, 2].into_iter().fold([10, 0].repeat(5_000_000), |inner, tag| nest(tag, inner));
+    assert_eq!(
+        UnityMessage::from_unity(bomb.into()).unwrap_err().0,
+        "a message has more than 2000000 fields"
+    );
+}
+
+fn editor(timeout: Option<Duration>) -> (Unity, u16) {
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let options = UnityOptions {
+        port,
+        editor_times_out: timeout.is_some(),
+        timeout: timeout.unwrap_or(Duration::from_millis(1)),
+        ..UnityOptions::default()
+    };
+    (Unity::start(options).unwrap(), port)
+}
+
+/// Answers with zeros until the server fails or has seen a record.
+fn serve(unity: &mut Unity, step: &mut Step) -> Result<(), String> {
+    loop {
+        step.clear();
+        unity.observe(step).map_err(|error| error.to_string())?;
+        step.teams.iter_mut().for_each(|team| team.actions = vec![0.0; 2 * team.decisions().count()]);
+        unity.act(step).unwrap();
+        if step.teams.iter().any(|team| !team.records.is_empty()) {
+            return Ok(());
+        }
+    }
+}
+
+fn connect(port: u16) -> Client {
+    let mut client = Client::connect(port).unwrap();
+    client.greet(Package(2, 3, 0)).unwrap();
+    assert_eq!(
+        client.exchange(&UnityMessage::with_status(OK)).unwrap().input.unwrap().step.unwrap().command,
+        RESET
+    );
+    client
+}
+
+#[test]
+fn a_message_far_over_four_mebibytes_passes_strangers_are_turned_away_and_quitting_is_status_400() {
+    let ((mut unity, port), mut step, (sender, last)) = (editor(None), Step::default(), mpsc::channel());
+    let player = std::thread::spawn(move || {
+        std::io::Write::write_all(
+            &mut TcpStream::connect(("127.0.0.1", port)).unwrap(),
+            b"GET / HTTP/1.1\r\nHost: a browser\r\n\r\n",
+        )
+        .unwrap();
+        let mut client = connect(port);
+        assert!(Client::connect(port).unwrap().greet(Package::CURRENT).is_err());
+        let large = message("B", SensorKind::Vector { len: 1 << 20 }, &[Status::Deciding; 10]);
+        assert_eq!(
+            client.exchange(&large).unwrap().input.unwrap().step.unwrap().actions[0].list.actions.len(),
+            10
+        );
+        sender.send(()).unwrap();
+        client.exchange(&UnityMessage::with_status(OK)).unwrap()
+    });
+    serve(&mut unity, &mut step).unwrap();
+    assert_eq!(step.teams[0].records.len(), 10);
+    last.recv().unwrap();
+    drop(unity);
+    assert_eq!(player.join().unwrap(), UnityMessage::with_status(QUIT));
+}
+
+#[test]
+fn a_taken_port_an_oversized_message_garbage_and_silence_are_explained() {
+    let (_first, port) = editor(None);
+    assert!(
+        Unity::start(UnityOptions { port, ..UnityOptions::default() })
+            .err()
+            .unwrap()
+            .0
+            .starts_with(&format!("port {port} is in use"))
+    );
+
+    let oversized = [&[0][..], &(MAX_MESSAGE as u32 + (1 << 20)).to_be_bytes()].concat();
+    let cases = [
+        (Some(oversized), "of 513 MiB is over the limit of 512 MiB"),
+        (Some(vec![0, 0, 0, 0, 1, 0xff]), "is not ML-Agents'"),
+        (None, "Decision Requester"),
+    ];
+    for (body, expected) in cases {
+        let ((mut unity, port), (_alive, ended)) =
+            (editor(Some(Duration::from_secs(2))), mpsc::channel::<()>());
+        std::thread::spawn(move || {
+            let mut client = connect(port);
+            body.map(|body| client.exchange_bytes(body.into()));
+            ended.recv()
+        });
+        let error = serve(&mut unity, &mut Step::default()).unwrap_err();
+        assert!(error.contains(expected), "{error}");
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn only_loopback_listens() {
+    let (_unity, port) = editor(None);
+    let tables = ["tcp", "tcp6"]
+        .map(|table| std::fs::read_to_string(format!("/proc/net/{table}")).unwrap_or_default())
+        .concat();
+    let listening = tables
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>())
+        .filter(|fields| fields[3] == "0A");
+    let addresses: Vec<&str> =
+        listening.filter_map(|fields| fields[1].strip_suffix(&format!(":{port:04X}"))).collect();
+    let has_ipv6 = TcpListener::bind("[::1]:0").is_ok();
+    assert_eq!(addresses, ["0100007F", "00000000000000000000000001000000"][..1 + usize::from(has_ipv6)]);
+}
