@@ -1,4 +1,5 @@
-//! Prints `name microseconds` for each benchmark named on the command line, or for all.
+//! Prints `name microseconds` for each benchmark named on the command line, or for all that need
+//! neither a GPU nor MXNet.
 
 mod engine;
 mod networks;
@@ -10,9 +11,14 @@ type Benchmark = (&'static str, fn() -> Duration);
 const BENCHMARKS: &[Benchmark] = &[
     ("fma-gigaflop", fma_gigaflop),
     ("W1", networks::inference),
-    ("W2", || networks::W2.time_step()),
-    ("W3", || networks::W3.time_step()),
-    ("W4", || networks::W4.time_step()),
+    ("W2", || networks::W2.time_step(false)),
+    ("W3", || networks::W3.time_step(false)),
+    ("W4", || networks::W4.time_step(false)),
+    ("W3-two-replicas", || networks::W3.time_step_of_two_replicas()),
+    ("export-small", || networks::W2.time_export()),
+    ("export-large", || networks::W3.time_export()),
+    ("gpu-W3", || networks::W3.time_step(true)),
+    ("gpu-W4", || networks::W4.time_step(true)),
     ("engine-chain", || engine::throughput::<engine::Lanista>(1)),
     ("engine-independent", || engine::throughput::<engine::Lanista>(1024)),
     ("engine-wait", engine::round_trip::<engine::Lanista>),
@@ -23,9 +29,10 @@ const BENCHMARKS: &[Benchmark] = &[
 
 fn main() {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    for (name, run) in
-        BENCHMARKS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|w| w == name))
-    {
+    for (name, run) in BENCHMARKS.iter().filter(|(name, _)| {
+        wanted.is_empty() && !name.starts_with("gpu") && !name.starts_with("mxnet")
+            || wanted.iter().any(|w| w == name)
+    }) {
         println!("{name} {:.3}", run().as_secs_f64() * 1e6);
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use lanista_device::Executor;
+use lanista_device::{Adapter, Executor, Options};
 use lanista_graph::{
     Adam, Conv, Distribution, Graph, Init, Linear, NoiseKey, Program, Scope, Shape, Value, Weights, Window,
 };
+use lanista_parallel::{Collective, DataParallel, Device};
 
 use crate::median;
 
@@ -83,11 +84,46 @@ impl Workload {
         }
     }
 
-    pub fn time_step(&self) -> Duration {
-        let (program, mut weights) = self.trace();
-        let mut executor = Executor::new(&program);
+    /// Ten steps at a time, as an update takes many before it reads anything back.
+    pub fn time_step(&self, on_gpu: bool) -> Duration {
+        let gpu =
+            on_gpu.then(|| Adapter::all().first().expect("there is a GPU").open().expect("the GPU opens"));
+        let ((program, mut weights), steps) = (self.trace(), if on_gpu { 10 } else { 1 });
+        let mut executor = Executor::with_options(&program, Options { gpu, ..Options::default() });
         self.fill(&mut executor, self.batch);
-        median(|| executor.step(&mut weights).expect("the inputs fit"))
+        median(|| {
+            let queued = (0..steps).try_for_each(|_| executor.queue_step(&mut weights, None));
+            queued.and_then(|()| executor.settle(&mut weights, |_| {})).expect("the inputs fit");
+        }) / steps
+    }
+
+    pub fn time_step_of_two_replicas(&self) -> Duration {
+        let ((program, weights), rows) = (self.trace(), self.batch / 2);
+        let mut parallel = DataParallel::new(weights, &[Device::Cpu(0), Device::Cpu(1)]);
+        median(|| {
+            let stepped = parallel.run(|weights, replica| {
+                let executor = replica.context.get_or_insert_with("executor", || {
+                    let mut executor =
+                        Executor::with_options(&program, Options { replicated: true, ..Options::default() });
+                    self.fill(&mut executor, rows);
+                    executor
+                });
+                Ok(replica.group.step(executor, weights, rows)?)
+            });
+            stepped.expect("the inputs fit");
+        })
+    }
+
+    /// From tracing the actor to the model's bytes.
+    pub fn time_export(&self) -> Duration {
+        let mut weights = Weights::default();
+        let actor = Network::new(&mut weights.scope(1), self, self.actions);
+        median(|| {
+            let model = lanista_onnx::export(&weights, &Default::default(), |graph| {
+                vec![actor.forward(graph.input("x", Shape::rows(graph.extent("rows"), self.input)))]
+            });
+            std::hint::black_box(model.and_then(|model| model.to_bytes()).expect("the actor exports"));
+        })
     }
 }
 

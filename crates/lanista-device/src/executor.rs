@@ -5,6 +5,7 @@ use std::error::Error;
 use lanista_graph::{Buffer, Distribution, NoiseKey, Param, Program, Weights};
 
 use crate::cpu::{Cpu, Instructions};
+use crate::gpu::{Gpu, Runner};
 use crate::plan::Plan;
 
 #[derive(Debug, thiserror::Error)]
@@ -17,6 +18,8 @@ pub enum RunError {
     ReadOnlyWeights,
     #[error("{index} is not the index of one of {rows} rows")]
     Index { index: f32, rows: usize },
+    #[error("the GPU {name} failed: {cause}")]
+    Gpu { name: String, cause: String },
     #[error("{0}")]
     Replicas(Box<dyn Error + Send + Sync>),
 }
@@ -27,18 +30,26 @@ pub trait Replicas {
     fn all_reduce(&mut self, buffers: &mut Vec<Buffer>) -> Result<(), Box<dyn Error + Send + Sync>>;
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Whether the program will be run with [`Executor::step_with`].
+    /// Whether the program's steps will be given [`Replicas`].
     pub replicated: bool,
     pub instructions: Instructions,
+    /// `None` runs on the calling thread.
+    pub gpu: Option<Gpu>,
 }
 
 /// A planned program with its buffers. Fill the inputs, run, and read the outputs.
 pub struct Executor {
     plan: Plan,
     feed: Feed,
-    cpu: Cpu,
+    back_end: BackEnd,
+    totals: Vec<f64>,
+}
+
+enum BackEnd {
+    Cpu(Box<Cpu>),
+    Gpu(Box<Runner>),
 }
 
 /// What a run is given besides the weights.
@@ -71,7 +82,11 @@ impl Executor {
             first_row: 0,
             injected: vec![None; plan.noise_streams],
         };
-        Executor { cpu: Cpu::new(&plan, options.instructions), plan, feed }
+        let back_end = match options.gpu {
+            Some(gpu) => BackEnd::Gpu(Runner::new(&plan, gpu).into()),
+            None => BackEnd::Cpu(Cpu::new(&plan, options.instructions).into()),
+        };
+        Executor { totals: vec![0.0; plan.outputs.len()], plan, feed, back_end }
     }
 
     /// The input declared at this position. It keeps its contents between runs.
@@ -86,7 +101,10 @@ impl Executor {
 
     /// The output at this position, from the last run.
     pub fn output(&self, position: usize) -> &[f32] {
-        self.cpu.output(&self.plan, &self.feed, position)
+        match &self.back_end {
+            BackEnd::Cpu(cpu) => cpu.output(&self.plan, &self.feed, position),
+            BackEnd::Gpu(runner) => &runner.outputs[position],
+        }
     }
 
     /// The parameters that a run reads or writes.
@@ -115,17 +133,38 @@ impl Executor {
         if !self.plan.assigned.is_empty() {
             return Err(RunError::ReadOnlyWeights);
         }
-        self.execute(Access::Read(weights), None)
+        self.execute(Access::Read(weights), None)?;
+        self.collect(Access::Read(weights), |_| {})
     }
 
     /// Runs the program and makes its assignments.
     pub fn step(&mut self, weights: &mut Weights) -> Result<(), RunError> {
-        self.execute(Access::Write(weights), None)
+        self.queue_step(weights, None)?;
+        self.settle(weights, |_| {})
     }
 
-    /// As [`Executor::step`], for one of several replicas.
-    pub fn step_with(&mut self, weights: &mut Weights, replicas: &mut dyn Replicas) -> Result<(), RunError> {
-        self.execute(Access::Write(weights), Some(replicas))
+    /// Takes a step whose assignments and outputs may stay on the device until [`Executor::settle`]. Until then,
+    /// nothing else may read or change `weights`.
+    pub fn queue_step(
+        &mut self,
+        weights: &mut Weights,
+        replicas: Option<&mut dyn Replicas>,
+    ) -> Result<(), RunError> {
+        self.execute(Access::Write(weights), replicas)
+    }
+
+    /// Completes the queued steps. `totals` gets each output's first element, summed over them.
+    pub fn settle(&mut self, weights: &mut Weights, totals: impl FnOnce(&[f64])) -> Result<(), RunError> {
+        self.collect(Access::Write(weights), totals)
+    }
+
+    fn collect(&mut self, access: Access<'_>, totals: impl FnOnce(&[f64])) -> Result<(), RunError> {
+        if let BackEnd::Gpu(runner) = &mut self.back_end {
+            runner.collect(&self.plan, &self.feed, access, &mut self.totals)?;
+        }
+        totals(&self.totals);
+        self.totals.fill(0.0);
+        Ok(())
     }
 
     fn execute(&mut self, access: Access<'_>, replicas: Option<&mut dyn Replicas>) -> Result<(), RunError> {
@@ -135,7 +174,16 @@ impl Executor {
         }
         self.measure_extents()?;
         self.feed.runs += 1;
-        self.cpu.run(&self.plan, &self.feed, access, replicas)
+        let cpu = match &mut self.back_end {
+            BackEnd::Gpu(runner) => return runner.submit(&self.plan, &self.feed, access.weights(), replicas),
+            BackEnd::Cpu(cpu) => cpu,
+        };
+        cpu.run(&self.plan, &self.feed, access, replicas)?;
+        for (position, total) in self.totals.iter_mut().enumerate() {
+            *total +=
+                cpu.output(&self.plan, &self.feed, position).first().map_or(0.0, |&first| f64::from(first));
+        }
+        Ok(())
     }
 
     fn measure_extents(&mut self) -> Result<(), RunError> {

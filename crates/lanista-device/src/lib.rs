@@ -1,7 +1,8 @@
 //! Turns a traced [`Program`](lanista_graph::Program) into a plan, and runs it.
 //!
 //! Planning fuses chains of element-wise operations and gives each remaining value a buffer that later
-//! values reuse. Once its buffers have grown to the largest batch, an [`Executor`] allocates nothing.
+//! values reuse. Once its buffers have grown to the largest batch, an [`Executor`] on the CPU allocates
+//! nothing. With a [`Gpu`] in its [`Options`], it runs the same plan there.
 //!
 //! ```
 //! use lanista_device::Executor;
@@ -20,7 +21,9 @@
 
 mod cpu;
 mod executor;
+mod gpu;
 mod plan;
 
 pub use cpu::Instructions;
 pub use executor::{Executor, Options, Replicas, RunError};
+pub use gpu::{Adapter, Gpu};

@@ -69,7 +69,8 @@ pub trait Collective: Send {
         weights: &mut Weights,
         samples: usize,
     ) -> Result<(), RunError> {
-        executor.step_with(weights, &mut Weighted { group: self, samples })
+        executor.queue_step(weights, Some(&mut Weighted { group: self, samples }))?;
+        executor.settle(weights, |_| {})
     }
 }
 

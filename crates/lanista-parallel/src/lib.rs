@@ -1,7 +1,8 @@
 //! Trains one model on several devices at once.
 //!
 //! [`DataParallel`] keeps a replica of the model on each device and runs your loop on all of them. Replicas
-//! add up their gradients in a fixed order, weighted by their samples, so they stay bit-identical.
+//! add up their gradients in a fixed order, weighted by their samples, so they stay bit-identical. [`Mpi`] is
+//! the same [`Collective`] between processes.
 //!
 //! ```
 //! use lanista_device::{Executor, Options};
@@ -37,10 +38,12 @@
 mod collective;
 mod data_parallel;
 mod loader;
+mod mpi;
 mod threads;
 
 pub use collective::{Collective, Error, Reduce};
 pub use data_parallel::{Context, DataParallel, Replica};
 pub use lanista_engine::{Cause, Device};
 pub use loader::{Batch, Loader, LoaderOptions};
+pub use mpi::Mpi;
 pub use threads::Member;

@@ -5,44 +5,22 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Instant;
 
-use lanista_device::{Executor, Options};
+use lanista_device::{Executor, Options, Replicas};
 use lanista_engine::{Cause, Device};
-use lanista_graph::{NoiseKey, Param, Weights};
-use lanista_parallel::{Collective, DataParallel};
+use lanista_graph::{Buffer, NoiseKey, Weights};
+use lanista_parallel::{Collective, DataParallel, Reduce};
 
-use crate::{Computation, Error, Experience, Knobs, Sample, Span};
+use crate::devices::{self, Cost, WORTHWHILE};
+use crate::{Computation, Devices, Error, Experience, Knobs, Ranks, Sample, Span};
 
-/// Rough costs on one core, in nanoseconds. They choose by rule, so that a seed fixes a run.
-const MULTIPLY_ADD: f64 = 0.012;
-const STEP_PER_PARAMETER: f64 = 0.3;
-const ALL_REDUCE_PER_PARAMETER: f64 = 0.3;
-const ALL_REDUCE: f64 = 100_000.0;
-/// One more thread must save a tenth of the time.
-const WORTHWHILE: f64 = 0.9;
+/// A GPU is tried on this many minibatches, and its losses must be this near the CPU's.
+const TRIAL_STEPS: usize = 3;
+const TRIAL_TOLERANCE: f64 = 0.01;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Devices {
-    /// As many of this number of cores as make an update faster.
-    Cores(usize),
-    /// One single-threaded replica on each.
-    Replicas(Vec<Device>),
-}
-
-impl Default for Devices {
-    fn default() -> Self {
-        Devices::Cores(std::thread::available_parallelism().map_or(1, usize::from))
-    }
-}
-
-impl Devices {
-    pub fn count(&self) -> usize {
-        match self {
-            Devices::Cores(cores) => (*cores).max(1),
-            Devices::Replicas(devices) => devices.len().max(1),
-        }
-    }
-}
+/// The mean of each output over an update, by its tag.
+type Losses = Vec<(&'static str, f64)>;
 
 /// The minibatches of one update: `spans` in chunks of `size`.
 #[derive(Clone, Copy)]
@@ -63,39 +41,100 @@ struct Seat {
 }
 
 pub struct Crew {
-    pub objectives: Vec<Computation>,
+    pub objectives: Arc<[Computation]>,
     /// The devices of each objective.
-    ranks: Vec<Range<usize>>,
+    places: Vec<Range<usize>>,
     parallel: DataParallel<Vec<Seat>>,
+    ranks: Option<Ranks>,
+    /// Whether ranks split each minibatch. A small one is quicker for each to do whole.
+    splits_over_ranks: bool,
+    /// Until the first update: the costs, and whether to choose by timing.
+    undecided: Option<(Vec<Cost>, bool)>,
 }
 
 impl Crew {
-    pub fn new(objectives: Vec<Computation>, rows: usize, devices: &Devices) -> Crew {
-        let (ranks, devices) = match devices {
-            Devices::Replicas(list) => (vec![0..devices.count(); objectives.len()], list.clone()),
-            Devices::Cores(_) => {
-                let ranks = arrange(
-                    &objectives.iter().map(|objective| Cost::of(objective, rows)).collect::<Vec<_>>(),
-                    devices.count(),
-                );
-                let used = ranks.iter().map(|ranks| ranks.end).max().unwrap_or(1);
-                (ranks, (0..used).map(Device::Cpu).collect())
-            }
+    pub fn new(
+        objectives: Arc<[Computation]>,
+        rows: usize,
+        devices: &Devices,
+        ranks: Option<Ranks>,
+    ) -> Result<Crew, Error> {
+        let costs: Vec<Cost> = objectives.iter().map(|objective| Cost::of(objective, rows)).collect();
+        let splits_over_ranks = ranks.is_some() && costs.iter().any(|cost| cost.gains_beyond(1));
+        let places = match devices {
+            Devices::Replicas(_) => vec![0..devices.count(); costs.len()],
+            // Only the first replica talks to other ranks, so it takes part in everything.
+            _ if splits_over_ranks => costs.iter().map(|cost| 0..cost.widest(devices.count())).collect(),
+            _ => devices::arrange(&costs, devices.count()),
         };
-        let mut next_rank = 0..;
-        let parallel = DataParallel::from_factory(&devices, |_| {
-            let rank = next_rank.next().unwrap_or_default();
+        let list = match devices {
+            Devices::Replicas(list) if !list.is_empty() => list.clone(),
+            _ => (0..places.iter().map(|place| place.end).max().unwrap_or(1)).map(Device::Cpu).collect(),
+        };
+        let mut gpus =
+            list.iter().copied().map(devices::open).collect::<Result<Vec<_>, _>>()?.into_iter().enumerate();
+        let parallel = DataParallel::from_factory(&list, |_| {
+            let (replica, gpu) = gpus.next().unwrap_or_default();
             let seat = |objective: usize| {
-                let options = Options { replicated: ranks[objective].len() > 1, ..Options::default() };
+                let replicated = splits_over_ranks || places[objective].len() > 1;
+                let options = Options { replicated, gpu: gpu.clone(), ..Options::default() };
                 Seat {
                     objective,
                     executor: Executor::with_options(&objectives[objective].program, options),
                     weights: None,
                 }
             };
-            (0..objectives.len()).filter(|&objective| ranks[objective].contains(&rank)).map(seat).collect()
+            (0..objectives.len())
+                .filter(|&objective| places[objective].contains(&replica))
+                .map(seat)
+                .collect()
         });
-        Crew { objectives, ranks, parallel }
+        let undecided = match *devices {
+            Devices::Fastest { timed } if ranks.is_none() => Some((costs, timed)),
+            _ => None,
+        };
+        Ok(Crew { objectives, places, parallel, ranks, splits_over_ranks, undecided })
+    }
+
+    /// Moves to `gpu` if that gives the CPU's losses and, when `timed`, gives them sooner.
+    fn try_moving(
+        &mut self,
+        gpu: Device,
+        timed: bool,
+        weights: &Weights,
+        all: Minibatches<'_>,
+    ) -> Result<(), Error> {
+        let trial = |crew: &mut Crew| {
+            let mut first = |steps: usize| {
+                let (start, spans) = (Instant::now(), &all.spans[..all.spans.len().min(steps * all.size)]);
+                let losses = crew.run(&mut weights.clone(), Minibatches { spans, ..all });
+                crew.forget_weights();
+                losses.map(|losses| (losses, start.elapsed().as_secs_f64()))
+            };
+            first(1).and_then(|_| first(TRIAL_STEPS))
+        };
+        let mut moved = Crew::new(self.objectives.clone(), all.size, &Devices::Replicas(vec![gpu]), None)?;
+        let ((there, its_time), (here, own_time)) = (trial(&mut moved)?, trial(self)?);
+        if !here
+            .iter()
+            .zip(there)
+            .all(|((_, own), (_, its))| (own - its).abs() <= TRIAL_TOLERANCE * own.abs().max(0.1))
+        {
+            return Err(Error::Unsuitable("its losses differ from the CPU's".into()));
+        }
+        if timed && its_time > WORTHWHILE * own_time {
+            tracing::info!(
+                "Learning on the CPU, since {gpu} takes {:.1} times as long.",
+                its_time / own_time
+            );
+        } else {
+            tracing::info!(
+                "Learning on {gpu}, at {:.1} times the CPU's speed. Acting stays on the CPU.",
+                own_time / its_time
+            );
+            *self = moved;
+        }
+        Ok(())
     }
 
     /// To be called when something else has changed the parameters that these objectives train.
@@ -103,42 +142,66 @@ impl Crew {
         self.parallel.models_mut().iter_mut().flatten().for_each(|seat| seat.weights = None);
     }
 
-    /// Takes one step of every objective on each minibatch. Returns the mean of each output, by its tag.
-    /// After a failure, `weights` lacks what was being trained.
-    pub fn run(
-        &mut self,
-        weights: &mut Weights,
-        minibatches: Minibatches<'_>,
-    ) -> Result<Vec<(&'static str, f64)>, Error> {
+    /// Takes one step of every objective on each minibatch. After a failure on the CPU, `weights` lacks what was
+    /// being trained; after one on a GPU it is unchanged.
+    pub fn run(&mut self, weights: &mut Weights, minibatches: Minibatches<'_>) -> Result<Losses, Error> {
+        if let Some((costs, timed)) = self.undecided.take()
+            && let Some(gpu) = devices::candidate(&costs, Devices::default().count(), timed)
+            && let Err(cause) = self.try_moving(gpu, timed, weights, minibatches)
+        {
+            tracing::warn!("Learning on the CPU, since {gpu} is not usable: {cause}.");
+        }
         for Seat { executor, weights: own, .. } in self.parallel.models_mut().iter_mut().flatten() {
             let mut fresh = weights.only(executor.params());
             own.iter().for_each(|kept| fresh.copy_from(kept, executor.assigned()));
             *own = Some(fresh);
         }
-        self.parallel.models().iter().flatten().for_each(|seat| weights.remove(seat.executor.assigned()));
+        let has_gpu = self.parallel.devices().iter().any(|device| matches!(device, Device::Gpu(_)));
+        let trained: Vec<_> = self
+            .objectives
+            .iter()
+            .flat_map(|own| own.program.assignments())
+            .map(|(param, _)| param.clone())
+            .collect();
+        // Where only a bug could fail, letting go of the old values saves copying them.
+        if !has_gpu && self.ranks.is_none() {
+            weights.remove(&trained);
+        }
 
-        let (objectives, ranks) = (&self.objectives, &self.ranks);
-        let means = self.parallel.run(|seats, replica| {
-            let mut means = Vec::new();
-            for seat in seats {
-                let members: Vec<usize> = ranks[seat.objective].clone().collect();
-                let mut group =
-                    replica.group.subgroup(&members).ok_or("a seat outside its objective's devices")?;
-                let own = seat.train(&objectives[seat.objective], &mut group, minibatches)?;
-                means.extend(own.into_iter().filter(|_| group.rank() == 0));
-            }
-            Ok(means)
-        })?;
+        let (objectives, places, ranks) =
+            (&self.objectives, &self.places, self.ranks.as_ref().filter(|_| self.splits_over_ranks));
+        let mut losses = self
+            .parallel
+            .run(|seats, replica| {
+                let mut losses = Vec::new();
+                for seat in seats {
+                    let members: Vec<usize> = places[seat.objective].clone().collect();
+                    let mut group =
+                        replica.group.subgroup(&members).ok_or("a seat outside its objective's devices")?;
+                    let own = seat.train(&objectives[seat.objective], &mut group, ranks, minibatches)?;
+                    losses.extend(own.into_iter().filter(|_| group.rank() == 0));
+                }
+                Ok(losses)
+            })?
+            .concat();
+        losses.sort_by_key(|(tag, _)| *tag);
 
-        for (rank, seats) in self.parallel.models_mut().iter_mut().enumerate() {
-            for seat in seats.iter_mut().filter(|seat| self.ranks[seat.objective].start == rank) {
-                seat.weights
-                    .take()
-                    .iter()
-                    .for_each(|trained| weights.copy_from(trained, seat.executor.assigned()));
+        for (replica, seats) in self.parallel.models_mut().iter_mut().enumerate() {
+            for seat in seats.iter_mut().filter(|seat| self.places[seat.objective].start == replica) {
+                seat.weights.take().iter().for_each(|own| weights.copy_from(own, seat.executor.assigned()));
             }
         }
-        Ok(means.concat())
+        // Unlike processors round differently, so everyone goes on from the first's weights.
+        if has_gpu || self.ranks.is_some() {
+            self.forget_weights();
+        }
+        if let Some(ranks) = &self.ranks {
+            ranks.align(weights, &trained)?;
+            let firsts =
+                ranks.of_first("losses", || losses.iter().map(|(_, loss)| *loss).collect::<Vec<_>>())?;
+            losses.iter_mut().zip(firsts).for_each(|((_, own), first)| *own = first);
+        }
+        Ok(losses)
     }
 }
 
@@ -147,94 +210,53 @@ impl Seat {
         &mut self,
         objective: &Computation,
         group: &mut dyn Collective,
+        ranks: Option<&Ranks>,
         all: Minibatches<'_>,
-    ) -> Result<Vec<(&'static str, f64)>, Cause> {
+    ) -> Result<Losses, Cause> {
         let weights = self.weights.as_mut().ok_or("a seat without weights")?;
-        let mut sums = vec![0.0; objective.tags.len()];
         for (index, spans) in all.spans.chunks(all.size).enumerate() {
-            // Rounding up leaves the first replica, which reports the losses, never empty.
-            let [start, end] =
-                [group.rank(), group.rank() + 1].map(|rank| (spans.len() * rank).div_ceil(group.size()));
-            let first_row = spans[..start].iter().map(|span| span.len as usize).sum();
-            let sample = Sample {
-                experiences: all.experiences,
-                spans: &spans[start..end],
-                knobs: all.knobs,
-                key: all.key.with(index as u64),
-                first_row,
-            };
+            let rows = |range: Range<usize>| spans[range].iter().map(|span| span.len as usize).sum();
+            let here = ranks.map_or(0..spans.len(), |ranks| share(0..spans.len(), ranks.own, ranks.count));
+            let own = share(here.clone(), group.rank(), group.size());
+            let (first_row, key) = (rows(0..own.start), all.key.with(index as u64));
+            let sample =
+                Sample { experiences: all.experiences, spans: &spans[own], knobs: all.knobs, key, first_row };
             objective.load(&mut self.executor, sample);
-            group.step(&mut self.executor, weights, sample.rows())?;
-            sums.iter_mut()
-                .enumerate()
-                .for_each(|(position, sum)| *sum += f64::from(self.executor.output(position)[0]));
+            let mut everyone =
+                Everyone { group, own_rows: sample.rows(), ranks: ranks.map(|ranks| (ranks, rows(here))) };
+            self.executor.queue_step(weights, Some(&mut everyone))?;
         }
-        let steps = all.spans.len().div_ceil(all.size) as f64;
-        Ok(objective.tags.iter().zip(sums).map(|(&tag, sum)| (tag, sum / steps)).collect())
+        let (steps, mut losses) = (all.spans.len().div_ceil(all.size) as f64, Vec::new());
+        self.executor.settle(weights, |totals| {
+            losses.extend(objective.tags.iter().zip(totals).map(|(&tag, total)| (tag, total / steps)))
+        })?;
+        Ok(losses)
     }
 }
 
-#[derive(Clone, Copy)]
-struct Cost {
-    multiply_adds: f64,
-    /// With their optimiser state.
-    parameters: f64,
+/// Rounding up leaves the first, which reports the losses, never empty.
+fn share(all: Range<usize>, member: usize, members: usize) -> Range<usize> {
+    let bound = |member: usize| all.start + (all.len() * member).div_ceil(members);
+    bound(member)..bound(member + 1)
 }
 
-impl Cost {
-    fn of(objective: &Computation, rows: usize) -> Cost {
-        let size = |(param, _): &(Param, _)| param.shape().iter().product::<usize>();
-        let parameters = objective.program.assignments().iter().map(size).sum::<usize>() as f64;
-        Cost { multiply_adds: objective.program.multiply_adds(rows) as f64, parameters }
-    }
-
-    fn on(self, replicas: usize) -> f64 {
-        let exchange =
-            if replicas > 1 { ALL_REDUCE + ALL_REDUCE_PER_PARAMETER * self.parameters } else { 0.0 };
-        MULTIPLY_ADD * self.multiply_adds / replicas as f64 + STEP_PER_PARAMETER * self.parameters + exchange
-    }
-
-    fn gains_beyond(self, replicas: usize) -> bool {
-        self.on(replicas + 1) < WORTHWHILE * self.on(replicas)
-    }
+/// Averages gradients over this process's replicas, and then over the ranks, with the rows that this one has.
+struct Everyone<'e> {
+    group: &'e mut dyn Collective,
+    own_rows: usize,
+    ranks: Option<(&'e Ranks, usize)>,
 }
 
-/// The cores of each objective: side by side, or all in turn on all cores if that is clearly faster.
-fn arrange(costs: &[Cost], cores: usize) -> Vec<Range<usize>> {
-    let mut widths = vec![1; costs.len()];
-    for _ in costs.len()..cores {
-        let slowest =
-            (0..costs.len()).max_by(|&a, &b| costs[a].on(widths[a]).total_cmp(&costs[b].on(widths[b])));
-        slowest.into_iter().for_each(|at| widths[at] += usize::from(costs[at].gains_beyond(widths[at])));
-    }
-    // Each objective takes the cores that have the least to do so far.
-    let (mut loads, mut side_by_side) = (vec![0.0_f64; cores], Vec::new());
-    for (cost, width) in costs.iter().zip(widths) {
-        let first = (0..=cores - width).min_by(|&a, &b| loads[a].total_cmp(&loads[b])).unwrap_or(0);
-        loads[first..first + width].iter_mut().for_each(|load| *load += cost.on(width));
-        side_by_side.push(first..first + width);
-    }
-    let widest = |cost: &Cost| (1..cores).find(|&replicas| !cost.gains_beyond(replicas)).unwrap_or(cores);
-    let in_turn: f64 = costs.iter().map(|cost| cost.on(widest(cost))).sum();
-    if in_turn < WORTHWHILE * loads.into_iter().fold(0.0, f64::max) {
-        costs.iter().map(|cost| 0..widest(cost)).collect()
-    } else {
-        side_by_side
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn batches_are_split_only_where_that_pays() {
-        let (small, large) =
-            (Cost { multiply_adds: 3e6, parameters: 5e4 }, Cost { multiply_adds: 4e9, parameters: 2e6 });
-        assert_eq!(arrange(&[small, small], 16), [0..1, 1..2]);
-        assert_eq!(arrange(&[small, small, small], 1), [0..1, 0..1, 0..1]);
-        assert_eq!(arrange(&[large, large], 2), [0..1, 1..2]);
-        assert_eq!(arrange(&[large, large], 8), [0..4, 4..8]);
-        assert_eq!(arrange(&[small, large], 2), [0..1, 0..2]);
+impl Replicas for Everyone<'_> {
+    fn all_reduce(&mut self, buffers: &mut Vec<Buffer>) -> Result<(), Cause> {
+        self.group.all_reduce(buffers, Reduce::Mean { samples: self.own_rows }, 1.0)?;
+        if let Some((ranks, rows)) = self.ranks {
+            let is_first = self.group.rank() == 0;
+            if is_first {
+                ranks.mean(buffers, rows)?;
+            }
+            self.group.all_reduce(buffers, Reduce::Mean { samples: is_first.into() }, 1.0)?;
+        }
+        Ok(())
     }
 }

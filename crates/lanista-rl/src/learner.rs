@@ -13,8 +13,8 @@ use crate::crew::{Crew, Minibatches};
 use crate::model::OPTIMIZERS;
 use crate::settings::{self, Hyperparameters, OnPolicy};
 use crate::{
-    AgentId, Computation, Devices, Error, Experience, Knobs, Model, Order, Span, State, Statistics, Store,
-    Trajectory, lock,
+    AgentId, Computation, Devices, Error, Experience, Knobs, Model, Order, Ranks, Span, State, Statistics,
+    Store, Trajectory, lock,
 };
 
 const LEARNING_RATE: &str = "Policy/Learning Rate";
@@ -63,7 +63,7 @@ impl Learner {
     pub fn new(
         state: State,
         recordings: Recordings,
-        devices: &Devices,
+        (devices, ranks): (&Devices, Option<Ranks>),
         statistics: Arc<Mutex<Statistics>>,
     ) -> Result<Learner, Error> {
         let State { model, mut weights, buffer, progress, .. } = state;
@@ -77,7 +77,9 @@ impl Learner {
         if lacking.iter().any(|(wanted, store)| *wanted && store.sequence_count() == 0) {
             return Err(Error::Unsuitable("its demonstrations hold no step to learn from".into()));
         }
-        let crew = |objectives| Crew::new(objectives, settings.sizes_and_rate().0, devices);
+        let crew = |objectives: Vec<_>| {
+            Crew::new(objectives.into(), settings.sizes_and_rate().0, devices, ranks.clone())
+        };
         let mut objectives = model.algorithm.objectives(&model)?;
         let mut signals = model
             .signals
@@ -92,9 +94,9 @@ impl Learner {
         let params: Vec<Param> =
             weights.params().iter().filter(|param| !optimizers.contains(param)).cloned().collect();
         Ok(Learner {
-            crew: crew(objectives),
-            replay_signals: (!signals.is_empty()).then(|| crew(signals)),
-            cloning: cloning.map(|objective| (crew(vec![objective]), cloned)),
+            crew: crew(objectives)?,
+            replay_signals: (!signals.is_empty()).then(|| crew(signals)).transpose()?,
+            cloning: cloning.map(|objective| crew(vec![objective])).transpose()?.zip(Some(cloned)),
             fallback: Fallback {
                 weights: weights.only(&params),
                 params,
@@ -135,7 +137,7 @@ impl Learner {
     pub fn objectives(&self) -> impl Iterator<Item = &Computation> {
         let crews =
             [Some(&self.crew), self.replay_signals.as_ref(), self.cloning.as_ref().map(|(crew, _)| crew)];
-        crews.into_iter().flatten().flat_map(|crew| &crew.objectives)
+        crews.into_iter().flatten().flat_map(|crew| crew.objectives.iter())
     }
 
     /// Adds a trajectory to the buffer. `normalizer` holds that part's parameters, with the trajectory counted.
@@ -161,9 +163,14 @@ impl Learner {
         self.fallback.needed = true;
         let key = self.key.with(order.number);
         let losses = match &model.settings.hyperparameters {
-            Hyperparameters::OnPolicy(own) => self.learn_from_all(own, order, key)?,
-            Hyperparameters::Sac(own) => self.replay(own, order, key)?,
+            Hyperparameters::OnPolicy(own) => self.learn_from_all(own, order, key),
+            Hyperparameters::Sac(own) => self.replay(own, order, key),
         };
+        let losses = losses.inspect_err(|_| {
+            // A lost GPU or rank leaves the weights whole, and they are newer than the fallback.
+            let is_whole = |param| self.weights.try_get(param).is_some_and(Tensor::is_finite);
+            self.fallback.needed = !self.weights.params().iter().all(is_whole);
+        })?;
         let bad_loss = losses.iter().find(|(_, value)| !value.is_finite()).map(|(tag, _)| *tag);
         let bad_weight = || {
             self.fallback.params.iter().find(|param| !self.weights.get(param).is_finite()).map(Param::name)

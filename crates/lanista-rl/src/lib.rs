@@ -72,6 +72,7 @@ mod cadence;
 mod collector;
 mod crew;
 pub mod curriculum;
+mod devices;
 mod environment;
 mod footprint;
 mod groups;
@@ -80,6 +81,7 @@ mod model;
 mod networks;
 mod normalizer;
 mod observations;
+mod ranks;
 mod run;
 mod self_play;
 pub mod settings;
@@ -96,8 +98,8 @@ mod worker;
 pub use acting::{Acting, Decided};
 pub use batch::{Computation, Knobs, Sample};
 pub use cadence::Order;
-pub use crew::Devices;
 pub use curriculum::{Criteria, Lesson, Measure, Parameter, Sampler};
+pub use devices::Devices;
 pub use environment::{AgentId, Environment, Record, Status, Step, Team};
 pub use lanista_engine::{Cause, Device};
 pub use learner::{Learner, Recordings};
@@ -105,6 +107,7 @@ pub use model::Model;
 pub use networks::{Actor, Gaussian, Policy, Recall, Seen};
 pub use normalizer::{Moment, Moments, Normalizer};
 pub use observations::{Column, Observations};
+pub use ranks::Ranks;
 pub use run::{Hooks, Recruit, Run, RunOptions, Summary, Timings};
 pub use self_play::League;
 pub use spec::{Actions, BehaviorSpec, Sensor, SensorKind};
@@ -138,6 +141,6 @@ pub enum Error {
 }
 
 /// A panic elsewhere is reported where it happened, and what these locks guard is checked before use.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -10,8 +10,8 @@ use crate::collector::{Collector, Report};
 use crate::settings::{Settings, TrainerType};
 use crate::worker::Worker;
 use crate::{
-    Acting, Aggregation, CUMULATIVE_REWARD, Checkpoint, Course, Devices, Error, GROUP_REWARD, League,
-    Learner, Model, Occasion, Progress, Recruit, State, Statistics, Status, Team, Trajectory, lock,
+    Acting, Aggregation, CUMULATIVE_REWARD, Checkpoint, Course, Error, GROUP_REWARD, League, Learner, Model,
+    Occasion, Progress, Recruit, RunOptions, State, Statistics, Status, Team, Trajectory, lock,
 };
 
 /// How long to wait for an update before the caller gets to attend to other things.
@@ -49,7 +49,7 @@ impl Trainer {
     pub(crate) fn new(
         name: &str,
         recruit: Recruit,
-        learning: Option<(Arc<Engine>, Device, &Devices)>,
+        learning: Option<(Arc<Engine>, Device, &RunOptions)>,
     ) -> Result<Trainer, Error> {
         let Recruit { mut state, recordings, save } = recruit;
         let (model, statistics) = (state.model.clone(), Arc::<Mutex<Statistics>>::default());
@@ -71,8 +71,13 @@ impl Trainer {
             .league
             .as_ref()
             .map(|league| league.opponent.and_then(|slot| snapshots.get(slot)).unwrap_or(&policy).clone());
-        let worker = learning.map(|(engine, device, devices)| {
-            let learner = Learner::new(state, recordings, devices, statistics.clone())?;
+        let worker = learning.map(|(engine, device, options)| {
+            let learner = Learner::new(
+                state,
+                recordings,
+                (&options.devices, options.ranks.clone()),
+                statistics.clone(),
+            )?;
             Ok::<_, Error>(Worker::new(engine, device, name, model.clone(), learner, save))
         });
         let mut trainer = Trainer {

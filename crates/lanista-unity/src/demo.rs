@@ -148,7 +148,9 @@ fn action_space(brain: &Brain, first: &Action) -> Result<Actions, Error> {
 /// A record holds the action that was taken before its observation, so each observation's is in the next.
 fn episodes(team: &Team, actions: &[Action]) -> Result<Vec<Trajectory>, Error> {
     let (spec, mut trajectories) = (&*team.spec, Vec::new());
-    let rows: Vec<usize> = (0..actions.len()).collect();
+    // Play may have stopped between a last observation and its record's action.
+    let is_cut = actions.last().is_some_and(|last| *last == Action::default());
+    let rows: Vec<usize> = (0..actions.len() - usize::from(is_cut)).collect();
     for episode in rows
         .split_inclusive(|&row| team.records[row].status != Status::Deciding)
         .filter(|episode| episode.len() > 1)

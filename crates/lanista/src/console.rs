@@ -12,6 +12,7 @@ use crate::lock;
 const MAX_HELD: usize = 200;
 
 static DEBUG: AtomicBool = AtomicBool::new(false);
+static QUIET: AtomicBool = AtomicBool::new(false);
 static TO_STDERR: AtomicBool = AtomicBool::new(false);
 /// The latest log lines, while the dashboard has the screen.
 static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
@@ -22,6 +23,10 @@ pub fn install() {
 
 pub fn show_debug(show: bool) {
     DEBUG.store(show, Relaxed);
+}
+
+pub fn show_only_problems() {
+    QUIET.store(true, Relaxed);
 }
 
 /// For commands whose output is a result that may be piped.
@@ -70,6 +75,7 @@ impl Subscriber for Log {
     fn event(&self, event: &Event<'_>) {
         let level = match *event.metadata().level() {
             Level::DEBUG if !DEBUG.load(Relaxed) => return,
+            Level::INFO if QUIET.load(Relaxed) => return,
             Level::WARN => "WARNING",
             level => level.as_str(),
         };

@@ -18,6 +18,7 @@ mod console;
 mod dashboard;
 mod devices;
 mod files;
+mod follower;
 mod game;
 pub mod origin;
 mod recordings;

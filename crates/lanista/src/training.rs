@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use lanista_rl::{Devices, Occasion, Run, RunOptions, Trainer};
+use lanista_rl::{Devices, Occasion, Ranks, Run, RunOptions, Trainer};
 use lanista_unity::{ImageOrder, Package};
 
 use crate::cli::Training;
@@ -15,7 +15,7 @@ use crate::origin::{Choice, Earlier};
 use crate::results::RunFolder;
 use crate::results::status::Status;
 use crate::session::{self, Session};
-use crate::{Result, bail, console, devices, files, game, stop};
+use crate::{Result, bail, console, devices, files, follower, game, stop};
 
 /// The most training that a crash can cost.
 const PRECAUTION_EVERY: Duration = Duration::from_secs(5 * 60);
@@ -25,6 +25,7 @@ pub struct Orders<'o> {
     pub flags: &'o Training,
     pub resume_from: Choice,
     pub image_order: Option<ImageOrder>,
+    pub ranks: Option<Ranks>,
 }
 
 /// Everything that can be checked without touching the run's folder. Returns the run to initialise from.
@@ -51,13 +52,12 @@ pub fn prepare(config: &Config, flags: &Training) -> Result<(Devices, Earlier)> 
     for (behavior, settings) in config.behaviors.iter().filter(|_| !run.resume) {
         session::init_path(settings, behavior, &earlier.run)?;
     }
-    Ok((
-        devices::choose(
-            &flags.devices,
-            flags.torch_device.as_deref().or(config.torch_settings.device.as_deref()),
-        )?,
-        earlier,
-    ))
+    Ok((devices_for(config, flags)?, earlier))
+}
+
+pub fn devices_for(config: &Config, flags: &Training) -> Result<Devices> {
+    let torch_device = flags.torch_device.as_deref().or(config.torch_settings.device.as_deref());
+    devices::choose(&flags.devices, torch_device, config.env_settings.seed != -1)
 }
 
 /// `start` gets the seed and the folder for logs, and starts the game.
@@ -79,7 +79,13 @@ pub fn train(
     }
     let seed = earlier.seed.filter(|_| config.env_settings.seed == -1).unwrap_or(game::seed(&config));
     tracing::debug!("The seed is {seed}.");
+    let logs = std::path::absolute(folder.logs())?;
+    orders
+        .ranks
+        .iter()
+        .try_for_each(|ranks| ranks.of_first(follower::START, || (seed, logs.clone())).map(drop))?;
     let options = RunOptions {
+        ranks: orders.ranks.clone(),
         devices,
         inference: settings.inference,
         parameters: config.parameters(seed),
@@ -87,8 +93,8 @@ pub fn train(
     };
 
     stop::listen()?;
-    let screen = if flags.plain || config.debug { None } else { Screen::open() };
-    let mut game = start(seed, &std::path::absolute(folder.logs())?)?;
+    let screen = if flags.plain || config.debug || orders.ranks.is_some() { None } else { Screen::open() };
+    let mut game = start(seed, &logs)?;
     let mut session = Session {
         status: Arc::new(Mutex::new(Status::open(&folder.logs()))),
         board: screen.is_some().then(|| Board::new(&settings.run_id)),

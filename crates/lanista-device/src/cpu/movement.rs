@@ -9,7 +9,6 @@ use crate::RunError;
 
 /// Writes the transpose of a `[rows, columns]` block. Each side has its own distance between rows.
 #[simd]
-#[expect(clippy::needless_range_loop, reason = "fixed-length index loops unroll into registers")]
 pub fn transpose<S: Simd>(
     simd: S,
     source: &[f32],

@@ -6,7 +6,7 @@ mod memory;
 use lanista_graph::{Binary, Dim, Op, Param, Program, Shape, Tensor, Unary};
 
 /// Where a value's elements are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Place {
     Input(usize),
     /// A position in [`Plan::params`].

@@ -1,6 +1,6 @@
 //! Mistakes get a message that names them.
 
-use lanista_device::Executor;
+use lanista_device::{Executor, Options};
 use lanista_graph::{Graph, Init, Tensor, Value, Weights, Window};
 
 #[test]
@@ -36,17 +36,47 @@ fn a_run_refuses_inputs_weights_and_indices_that_do_not_fit() {
     let graph = Graph::default();
     let rows = graph.extent("rows");
     let picked = graph.param(&table).gather_rows(graph.input("index", [rows]));
-    let mut executor = Executor::new(&graph.finish(&[picked + graph.input("x", [rows, 2.into()])]).unwrap());
-    let mut failure = |index: &[f32], x: usize, weights: &Weights| {
-        executor.input(0).set(index);
-        executor.input(1).set(Tensor::zeros(&[x]).values());
-        executor.run(weights).unwrap_err().to_string()
-    };
-    assert!(
-        failure(&[0.0], 4, &weights)
-            .starts_with("input x has 4 elements, which does not fit its shape [rows, 2]")
+    for mut executor in
+        crate::executors(&graph.finish(&[picked + graph.input("x", [rows, 2.into()])]).unwrap())
+    {
+        let mut failure = |index: &[f32], x: usize, weights: &Weights| {
+            executor.input(0).set(index);
+            executor.input(1).set(Tensor::zeros(&[x]).values());
+            executor.run(weights).unwrap_err().to_string()
+        };
+        assert!(
+            failure(&[0.0], 4, &weights)
+                .starts_with("input x has 4 elements, which does not fit its shape [rows, 2]")
+        );
+        assert_eq!(failure(&[3.0], 2, &weights), "3 is not the index of one of 3 rows");
+        assert_eq!(failure(&[-1.0], 2, &weights), "-1 is not the index of one of 3 rows");
+        assert_eq!(failure(&[0.0], 2, &Weights::default()), "the weights lack the parameter table");
+    }
+}
+
+#[test]
+fn a_gpu_that_is_too_small_or_lost_says_so_and_leaves_the_weights() {
+    let Some(gpu) = crate::open_gpu() else { return };
+    let mut weights = Weights::default();
+    let count = weights.scope(0).state("count", &[1], 0.0);
+    let graph = Graph::default();
+    let rows = graph.extent("rows");
+    let wide = graph.input("x", [rows, 1.into()]).broadcast_to([rows, (1 << 12).into()]).softmax();
+    graph.assign(&count, graph.param(&count) + wide.sum(1).mean_all());
+    let mut executor = Executor::with_options(
+        &graph.finish(&[]).unwrap(),
+        Options { gpu: Some(gpu.clone()), ..Options::default() },
     );
-    assert_eq!(failure(&[3.0], 2, &weights), "3 is not the index of one of 3 rows");
-    assert_eq!(failure(&[-1.0], 2, &weights), "-1 is not the index of one of 3 rows");
-    assert_eq!(failure(&[0.0], 2, &Weights::default()), "the weights lack the parameter table");
+    let mut step = |rows: usize| {
+        executor.input(0).set(&vec![0.0; rows]);
+        (
+            executor.step(&mut weights).map_err(|error| error.to_string()),
+            weights.get(&count).values()[0].round(),
+        )
+    };
+    assert_eq!(step(1), (Ok(()), 1.0));
+    assert!(step(1 << 20).0.unwrap_err().ends_with("lower batch_size"));
+    assert_eq!(step(3), (Ok(()), 2.0));
+    gpu.destroy();
+    assert!(matches!(step(3), (Err(message), 2.0) if message.starts_with("the GPU ")));
 }

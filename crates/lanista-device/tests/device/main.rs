@@ -5,13 +5,28 @@ mod errors;
 mod operations;
 mod properties;
 
-use lanista_device::{Executor, Instructions, Options};
+use std::sync::LazyLock;
+
+use lanista_device::{Adapter, Executor, Gpu, Instructions, Options};
 use lanista_graph::{Program, Tensor, Weights};
+
+static GPU: LazyLock<Option<Gpu>> = LazyLock::new(open_gpu);
+
+fn open_gpu() -> Option<Gpu> {
+    let adapter = Adapter::all().into_iter().next();
+    if adapter.is_none() {
+        eprintln!("skipped on the GPU: there is none");
+    }
+    adapter.map(|adapter| adapter.open().unwrap())
+}
 
 /// One executor for each way this machine can run a program.
 fn executors(program: &Program) -> Vec<Executor> {
-    let options = |instructions| Options { instructions, ..Options::default() };
-    Instructions::available().into_iter().map(|set| Executor::with_options(program, options(set))).collect()
+    let cpus = Instructions::available()
+        .into_iter()
+        .map(|instructions| Options { instructions, ..Options::default() });
+    let gpu = GPU.iter().map(|gpu| Options { gpu: Some(gpu.clone()), ..Options::default() });
+    cpus.chain(gpu).map(|options| Executor::with_options(program, options)).collect()
 }
 
 fn run(executor: &mut Executor, inputs: &[Tensor], outputs: usize) -> Vec<Vec<f32>> {

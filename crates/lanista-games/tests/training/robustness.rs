@@ -39,7 +39,7 @@ fn a_seed_fixes_every_bit_whatever_runs_side_by_side() {
 #[test]
 fn replicas_take_the_steps_of_one_device() {
     for (mut settings, game) in [Ppo, Sac, Poca].map(busy) {
-        settings.max_steps = 130;
+        settings.max_steps = 160;
         let [one, three] = [1, 3].map(|count| {
             trained(&settings, 1, game(), Devices::Replicas((0..count).map(Device::Cpu).collect()))
         });
@@ -60,6 +60,20 @@ fn replicas_take_the_steps_of_one_device() {
             "{:?}: {distance}",
             settings.trainer_type
         );
+    }
+}
+
+#[test]
+fn each_trainer_learns_on_a_gpu_alone_or_beside_a_cpu() {
+    if lanista_device::Adapter::all().is_empty() {
+        return eprintln!("skipped: there is no GPU");
+    }
+    for (trainer, devices) in [(Ppo, 1), (Sac, 1), (Poca, 1), (Ppo, 2)] {
+        let (settings, devices) =
+            (base(trainer), Devices::Replicas([Device::Gpu(0), Device::Cpu(0)][..devices].into()));
+        let mut harness = Harness::fresh(&settings, 1);
+        harness.train(line(), RunOptions { devices, ..RunOptions::default() }).unwrap();
+        assert!(harness.mean_of_last("Line", 5) > 0.9, "{trainer:?}");
     }
 }
 

@@ -9,13 +9,15 @@ mod report;
 use std::path::Path;
 
 use clap::CommandFactory;
+use lanista_parallel::Mpi;
+use lanista_rl::Ranks;
 use lanista_unity::{ImageOrder, Unity};
 
 pub use self::export::parse_sensor;
 use crate::cli::{BuiltIn, Cli, Command, Demo, Learn};
 use crate::config::{self, Config};
 use crate::training::{self, Orders};
-use crate::{Result, console, devices, game, recordings};
+use crate::{Result, console, devices, follower, game, recordings};
 
 const DEMO_CONFIG: &str = include_str!("demo.yaml");
 
@@ -48,26 +50,43 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 fn learn(flags: &Learn) -> Result<()> {
+    // Kept to the end, so that MPI is closed last and on this thread.
+    let ranks = Mpi::join()?.map(Ranks::new).filter(|ranks| ranks.count > 1);
     let mut config = Config::load(flags.config.as_deref())?;
     flags.apply(&mut config);
     let mut options = game::unity_options(&config, Some(&flags.game))?;
+    if let Some(ranks) = &ranks {
+        let launch = options
+            .launch
+            .as_mut()
+            .ok_or("each rank runs its own copies of the game; build it and give it with --env")?;
+        launch.first_player = ranks.own as u32 * u32::from(launch.players);
+        let port = u16::try_from(u32::from(options.port) + launch.first_player);
+        options.port = port.map_err(|_| "the ranks need ports above 65535; lower --base-port")?;
+    }
     let orders = Orders {
         flags: &flags.training,
         resume_from: flags.resume_from.clone().unwrap_or_default(),
         image_order: options.image_order,
+        ranks: ranks.clone(),
     };
-    training::train(config, orders, |seed, logs| {
+    let start = |seed, logs: &Path| -> Result<Box<dyn game::Game>> {
         options.seed = seed;
         options.launch.iter_mut().for_each(|launch| launch.log_folder = logs.to_owned());
         Ok(Box::new(Unity::start(options)?))
-    })
+    };
+    match &ranks {
+        Some(ranks) if ranks.own > 0 => follower::follow(config, orders, ranks, start),
+        _ => training::train(config, orders, start),
+    }
 }
 
 fn demo(flags: &Demo) -> Result<()> {
     let mut config = Config::parse(DEMO_CONFIG.as_bytes(), false).0?;
     (config.checkpoint_settings.results_dir, config.env_settings.seed) =
         (flags.results_dir.clone(), flags.seed);
-    let orders = Orders { flags: &flags.training, resume_from: Default::default(), image_order: None };
+    let orders =
+        Orders { flags: &flags.training, resume_from: Default::default(), image_order: None, ranks: None };
     training::train(config, orders, |seed, _| Ok(Box::new(game::built_in(BuiltIn::Pendulum, seed))))
 }
 

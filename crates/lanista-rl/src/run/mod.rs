@@ -1,5 +1,7 @@
 //! The loop that joins a game to its behaviours' trainers.
 
+mod meeting;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +10,7 @@ use lanista_engine::{Cause, Config, Device, Engine};
 use crate::collector::{Collector, Report};
 use crate::self_play::elo_change;
 use crate::{
-    Aggregation, BehaviorSpec, Course, Devices, ELO, Environment, Error, Lesson, Occasion, Parameter,
+    Aggregation, BehaviorSpec, Course, Devices, ELO, Environment, Error, Lesson, Occasion, Parameter, Ranks,
     Recordings, Save, State, Statistics, Status, Step, Totals, Trainer, Trajectory, lock,
 };
 
@@ -57,6 +59,8 @@ pub struct RunOptions {
     pub parameters: Vec<Parameter>,
     /// From the newest checkpoint, when resuming.
     pub course: Course,
+    /// The other processes that play for the same policies. Only the first's state and course count.
+    pub ranks: Option<Ranks>,
 }
 
 /// Where the time of the thread that steps the game has gone. Saving runs beside it.
@@ -81,7 +85,17 @@ pub struct Run {
     unanswered: bool,
     started: bool,
     timings: Timings,
+    /// Each team on any rank, by its trainer and id.
+    roster: Vec<(usize, i32)>,
+    last_meeting: Instant,
+    /// The game's statistics since then.
+    unshared: Vec<(String, f32, Aggregation)>,
+    /// Whether another rank has left.
+    disbanded: bool,
 }
+
+/// The reports of a team, by its trainer and id.
+type Parcel = ((usize, i32), Vec<Report>);
 
 struct Seat {
     trainer: usize,
@@ -96,9 +110,23 @@ impl Run {
             let (lesson, smoothed) = lessons.remove(name).unwrap_or_default();
             options.course.lessons.insert(name.clone(), (lesson.min(all.len() - 1), smoothed));
         }
-        let (engine, (trainers, seats, step, timings)) =
-            (Arc::new(Engine::new(Config::default())), Default::default());
-        Run { options, engine, trainers, seats, step, unanswered: false, started: false, timings }
+        let (trainers, seats, step, timings, roster, unshared, unanswered, started, disbanded) =
+            Default::default();
+        let (engine, last_meeting) = (Arc::new(Engine::new(Config::default())), Instant::now());
+        Run {
+            options,
+            engine,
+            trainers,
+            seats,
+            step,
+            unanswered,
+            started,
+            timings,
+            roster,
+            last_meeting,
+            unshared,
+            disbanded,
+        }
     }
 
     pub fn trainers(&self) -> &[Trainer] {
@@ -122,23 +150,29 @@ impl Run {
 
     /// The exchange at which a behaviour's oldest unfinished episode began, not counting opponents'.
     pub fn oldest_episode(&self, behavior: &str) -> Option<u64> {
-        let seats = (0..self.seats.len())
-            .filter(|&seat| self.step.teams[seat].behavior == behavior && !self.is_opponent(seat));
+        let seats = (0..self.seats.len()).filter(|&seat| {
+            self.step.teams[seat].behavior == behavior && !self.is_opponent(self.team_of(seat))
+        });
         seats.filter_map(|seat| self.seats[seat].collector.oldest_episode()).min()
     }
 
-    /// True once every behaviour seen has passed its `max_steps`. Inference never finishes.
+    /// True once every behaviour seen has passed its `max_steps`, or another rank has left. Inference has no `max_steps`.
     pub fn is_finished(&self) -> bool {
-        !self.options.inference
-            && !self.trainers.is_empty()
-            && !self.trainers.iter().any(Trainer::is_learning)
+        self.disbanded
+            || !self.options.inference
+                && !self.trainers.is_empty()
+                && !self.trainers.iter().any(Trainer::is_learning)
     }
 
     /// Makes one exchange with the game, or waits a moment for the game or an update.
     ///
     /// Actions go out before the trajectories that just closed are learnt from, so the game steps meanwhile.
     pub fn advance(&mut self, environment: &mut dyn Environment, hooks: &mut dyn Hooks) -> Result<(), Error> {
+        let ranks = self.options.ranks.clone();
         if !std::mem::replace(&mut self.started, true) {
+            if let Some(ranks) = &ranks {
+                self.options.course = ranks.of_first("course", || self.options.course.clone())?;
+            }
             self.lessons().for_each(announce_lesson);
             self.configure(environment, true)?;
         }
@@ -152,6 +186,12 @@ impl Run {
             let observed = environment.observe(&mut self.step);
             lap(&mut self.timings.game);
             observed.map_err(Error::Outside)?;
+            if let Some(ranks) = ranks.as_ref().filter(|_| self.step.teams.len() > self.seats.len()) {
+                self.meet(ranks, environment, hooks)?;
+            }
+            if self.disbanded {
+                return Ok(());
+            }
             self.collect(hooks)?;
             lap(&mut self.timings.acting);
         }
@@ -169,11 +209,13 @@ impl Run {
         environment.act(&self.step).map_err(Error::Outside)?;
         lap(&mut self.timings.acting);
 
-        self.digest(hooks)?;
-        let (lesson_changed, reset) = self.advance_lessons();
-        let team_changed = self.keep_leagues();
-        if lesson_changed || team_changed {
-            self.configure(environment, reset || team_changed)?;
+        match ranks {
+            None => {
+                let parcels = self.take_parcels();
+                self.learn(parcels, environment, hooks)?;
+            }
+            Some(ranks) if self.is_meeting_due(&ranks) => self.meet(&ranks, environment, hooks)?,
+            Some(_) => {}
         }
         lap(&mut self.timings.learning);
         Ok(())
@@ -235,15 +277,23 @@ impl Run {
                     .map_err(of(trainer))?;
             }
         }
-        for trainer in self.trainers.iter().filter(|_| !self.step.statistics.is_empty()) {
+        match self.options.ranks {
+            Some(_) => self.unshared.append(&mut self.step.statistics),
+            None => self.record(&self.step.statistics),
+        }
+        Ok(())
+    }
+
+    /// Adds the game's own statistics to every behaviour's.
+    fn record(&self, values: &[(String, f32, Aggregation)]) {
+        for trainer in self.trainers.iter().filter(|_| !values.is_empty()) {
             let mut statistics = lock(&trainer.statistics);
-            for (tag, value, aggregation) in &self.step.statistics {
+            for (tag, value, aggregation) in values {
                 if statistics.0.len() < MAX_TAGS || statistics.get(tag).is_some() {
                     statistics.add_as(tag, f64::from(*value), *aggregation);
                 }
             }
         }
-        Ok(())
     }
 
     /// The trainer of a team that has just appeared.
@@ -258,10 +308,12 @@ impl Run {
         let index =
             self.trainers.iter().position(|trainer| trainer.name == name).unwrap_or(self.trainers.len());
         if index == self.trainers.len() {
-            let devices = &self.options.devices;
-            let learning = (!self.options.inference)
-                .then(|| (self.engine.clone(), Device::Cpu(index % devices.count()), devices));
-            let mut trainer = Trainer::new(name, hooks.begin(name, spec).map_err(failed)?, learning)
+            let (options, mut recruit) = (&self.options, hooks.begin(name, spec).map_err(failed)?);
+            let learning = (!options.inference)
+                .then(|| (self.engine.clone(), Device::Cpu(index % options.devices.count()), options));
+            let adopted = options.ranks.iter().try_for_each(|ranks| ranks.adopt(&mut recruit.state));
+            let mut trainer = adopted
+                .and_then(|()| Trainer::new(name, recruit, learning))
                 .map_err(|error| failed(error.into()))?;
             let criteria = self
                 .options
@@ -276,6 +328,9 @@ impl Run {
         } else if !self.trainers[index].spec().is_like(spec) {
             return Err(failed(format!("team {team} has other sensors or actions than its first team; give it a Behavior Name of its own").into()));
         }
+        if !self.roster.contains(&(index, team)) {
+            self.roster.push((index, team));
+        }
         let rotation = &mut self.options.course.rotation;
         if self.trainers[index].progress.league.is_some() && !rotation.contains(&team) {
             rotation.push_back(team);
@@ -283,16 +338,20 @@ impl Run {
         Ok(index)
     }
 
+    fn team_of(&self, seat: usize) -> (usize, i32) {
+        (self.seats[seat].trainer, self.step.teams[seat].id)
+    }
+
     /// Whether a team plays with past policies, and is not learnt from.
-    fn is_opponent(&self, seat: usize) -> bool {
-        self.trainers[self.seats[seat].trainer].progress.league.is_some()
-            && self.options.course.rotation.front() != Some(&self.step.teams[seat].id)
+    fn is_opponent(&self, (trainer, team): (usize, i32)) -> bool {
+        self.trainers[trainer].progress.league.is_some()
+            && self.options.course.rotation.front() != Some(&team)
     }
 
     fn decide(&mut self) -> Result<(), Error> {
         self.timings.exchanges += u64::from(self.step.teams.iter().any(|team| !team.records.is_empty()));
         for index in 0..self.seats.len() {
-            let as_opponent = self.is_opponent(index);
+            let as_opponent = self.is_opponent(self.team_of(index));
             let (team, Seat { trainer, collector, .. }) =
                 (&mut self.step.teams[index], &mut self.seats[index]);
             if team.decisions().next().is_some() {
@@ -303,10 +362,21 @@ impl Run {
         Ok(())
     }
 
-    fn digest(&mut self, hooks: &mut dyn Hooks) -> Result<(), Error> {
-        for seat in 0..self.seats.len() {
-            let (index, as_opponent) = (self.seats[seat].trainer, self.is_opponent(seat));
-            for report in std::mem::take(&mut self.seats[seat].reports) {
+    fn take_parcels(&mut self) -> Vec<Parcel> {
+        let seats = self.seats.iter_mut().zip(&self.step.teams).filter(|(seat, _)| !seat.reports.is_empty());
+        seats.map(|(seat, team)| ((seat.trainer, team.id), std::mem::take(&mut seat.reports))).collect()
+    }
+
+    /// Counts the reports, and starts the updates, lessons and team changes that they make due.
+    fn learn(
+        &mut self,
+        parcels: Vec<Parcel>,
+        environment: &mut dyn Environment,
+        hooks: &mut dyn Hooks,
+    ) -> Result<(), Error> {
+        for (team, reports) in parcels {
+            let (index, as_opponent) = (team.0, self.is_opponent(team));
+            for report in reports {
                 match (&report, &mut self.trainers[index].progress.league) {
                     (Report::Closed(trajectory), Some(league)) if as_opponent => {
                         league.ghost_steps += trajectory.steps() as u64;
@@ -319,7 +389,17 @@ impl Run {
                 trainer.digest(report).map_err(of(trainer))?;
             }
         }
-        self.trainers.iter_mut().try_for_each(|trainer| trainer.learn_if_due().map_err(of(trainer)))
+        for trainer in &mut self.trainers {
+            trainer.learn_if_due().map_err(of(trainer))?;
+            // Ranks must make their calls to each other in one order, so their updates take turns.
+            while self.options.ranks.is_some() && !trainer.catch_up().map_err(of(trainer))? {}
+        }
+        let (lesson_changed, reset) = self.advance_lessons();
+        let team_changed = self.keep_leagues();
+        if lesson_changed || team_changed {
+            self.configure(environment, reset || team_changed)?;
+        }
+        Ok(())
     }
 
     /// Writes the summary and checkpoint that a trajectory would reach, and rates the game it ends.
@@ -368,8 +448,7 @@ impl Run {
         let Some(own) = self.trainers[index].progress.league.as_ref().map(|league| league.elo) else {
             return;
         };
-        let rival =
-            (0..self.seats.len()).rfind(|&seat| self.is_opponent(seat)).map(|seat| self.seats[seat].trainer);
+        let rival = self.roster.iter().rfind(|&&team| self.is_opponent(team)).map(|team| team.0);
         let Some(rating) = rival
             .and_then(|rival| self.trainers[rival].progress.league.as_mut())
             .map(|league| league.opponent_elo())

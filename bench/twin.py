@@ -1,0 +1,77 @@
+"""The workloads of `src/networks.rs` in PyTorch, on one thread. Prints `name microseconds`."""
+
+import io
+import statistics
+import time
+import warnings
+from collections.abc import Callable
+
+import torch
+from torch import nn
+
+
+def median(work: Callable[[], object]) -> float:
+    def timed(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            work()
+        return (time.perf_counter() - start) / calls
+
+    timed(3)
+    calls = min(1000, max(1, int(1e-3 / timed(1))))
+    start = time.perf_counter()
+    samples: list[float] = []
+    while len(samples) < 9 or time.perf_counter() - start < 2:
+        samples.append(timed(calls))
+    return statistics.median(samples)
+
+
+def network(shape: list[int], hidden: list[int], outputs: int) -> nn.Module:
+    layers, width = [], shape[0]
+    if len(shape) == 3:
+        layers += [nn.Conv2d(shape[0], 16, 8, 4), nn.LeakyReLU(), nn.Conv2d(16, 32, 4, 2), nn.LeakyReLU(), nn.Flatten()]
+        width = nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1]
+    for units in hidden:
+        layers += [nn.Linear(width, units), nn.SiLU()]
+        width = units
+    return nn.Sequential(*layers, nn.Linear(width, outputs))
+
+
+def inference() -> float:
+    actor, observations = network([8], [128, 128], 2), torch.randn(12, 8).numpy()
+    with torch.inference_mode():
+        return median(lambda: actor(torch.from_numpy(observations)))
+
+
+def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int) -> float:
+    actor, critic = network(shape, hidden, actions), network(shape, hidden, 1)
+    x, chosen, returns = torch.randn(batch, *shape), torch.randn(batch, actions), torch.randn(batch, 1)
+    adam = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 3e-4)
+
+    def step() -> None:
+        adam.zero_grad()
+        ((actor(x) - chosen).square().mean() + (critic(x) - returns).square().mean()).backward()
+        adam.step()
+
+    return median(step)
+
+
+def export(inputs: int, hidden: list[int], actions: int) -> float:
+    """With the TorchScript exporter, the faster of PyTorch's two."""
+    actor, x = network([inputs], hidden, actions), torch.zeros(1, inputs)
+    names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
+    return median(lambda: torch.onnx.export(actor, x, io.BytesIO(), dynamo=False, **names))
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore", DeprecationWarning)
+    for name, seconds in {
+        "W1": inference(),
+        "W2": adam_step(64, [8], [128, 128], 2),
+        "W3": adam_step(2048, [243], [512, 512, 512], 39),
+        "W4": adam_step(64, [3, 84, 84], [128, 128], 2),
+        "export-small": export(8, [128, 128], 2),
+        "export-large": export(243, [512, 512, 512], 39),
+    }.items():
+        print(f"{name} {seconds * 1e6:.3f}")

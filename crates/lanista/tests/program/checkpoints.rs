@@ -1,0 +1,106 @@
+//! What a checkpoint holds, and that released formats stay readable.
+
+use std::sync::{Arc, Mutex};
+
+use lanista::config::Config;
+use lanista::results::checkpoint;
+use lanista_games::{Line, Playground};
+use lanista_rl::*;
+use lanista_unity::Package;
+
+use crate::{Project, expect, fixture, walk};
+
+struct From(State, Arc<Mutex<Vec<Checkpoint>>>);
+
+impl Hooks for From {
+    fn begin(&mut self, _: &str, _: &BehaviorSpec) -> Result<Recruit, Cause> {
+        let saved = self.1.clone();
+        let save: Save = Arc::new(move |checkpoint| {
+            saved.lock().unwrap().push(checkpoint);
+            Ok(())
+        });
+        Ok(Recruit { save: Some(save), ..self.0.clone().into() })
+    }
+}
+
+fn line(team: i32) -> Line {
+    Line { team, agents: 2, ..Line::new(&[SensorKind::Vector { len: 2 }], 1, 1) }
+}
+
+/// Learns for a fixed number of a fresh game's steps.
+fn go_on(state: State, course: Course) -> Checkpoint {
+    let (mut hooks, mut game) =
+        (From(state, Arc::default()), Playground::new(1).with(2, line(0)).with(2, line(1)));
+    let mut run = Run::new(RunOptions { course, ..RunOptions::default() });
+    (0..150).for_each(|_| run.advance(&mut game, &mut hooks).unwrap());
+    run.finish().unwrap();
+    hooks.1.lock().unwrap().iter().rfind(|saved| saved.occasion == Occasion::Final).unwrap().clone()
+}
+
+#[test]
+fn saving_and_loading_leaves_the_next_updates_bit_identical() {
+    let common = "network_settings: {hidden_units: 8, normalize: true, memory: {memory_size: 8, sequence_length: 4}}, \
+        reward_signals: {extrinsic: {}, curiosity: {}, rnd: {}}, self_play: {save_steps: 100, swap_steps: 70, team_change: 250}";
+    for (trainer, own) in
+        [("ppo", ""), ("poca", ""), ("sac", ", save_replay_buffer: true, steps_per_update: 20")]
+    {
+        let yaml = format!(
+            "default_settings: {{trainer_type: {trainer}, {common}, hyperparameters: {{batch_size: 32, buffer_size: 170{own}}}}}"
+        );
+        let settings = Config::parse(yaml.as_bytes(), false).0.unwrap().settings_for("Line").unwrap();
+        let fresh = || State::new(line(0).spec, settings.clone(), 1).unwrap();
+        let (middle, project) = (go_on(fresh(), Course::default()), Project::new(""));
+        let path = project.path("middle.safetensors");
+        let (header, mut loaded) =
+            (checkpoint::write(&path, "Line", Package::CURRENT, &middle).unwrap(), fresh());
+        lanista::origin::inherit(&mut loaded, &path, true).unwrap();
+
+        let steps = middle.state.progress.cadence.optimizer_steps;
+        let (kept, loaded) = (go_on(middle.state, middle.course).state, go_on(loaded, header.course).state);
+        assert!(steps > 0 && kept.progress.cadence.optimizer_steps > steps, "{trainer}");
+        assert_eq!(kept.progress, loaded.progress, "{trainer}");
+        assert!(kept.weights == loaded.weights && kept.snapshots == loaded.snapshots, "{trainer}");
+    }
+}
+
+/// These files are never regenerated: a new format adds a folder.
+#[test]
+fn runs_in_format_1_open_whole_and_go_on() {
+    for run in ["sac", "poca"] {
+        let (project, stored) = (Project::new(""), fixture("format-1").join(run));
+        std::fs::create_dir_all(project.path("results/ppo/Line")).unwrap();
+        for file in walk(&stored.join("Line")) {
+            std::fs::copy(&file, project.path("results/ppo/Line").join(file.file_name().unwrap())).unwrap();
+        }
+        let kept = lanista::results::shelf::newest(&stored.join("Line")).unwrap().unwrap();
+        let (state, buffer) =
+            (project.newest("results/ppo/Line"), checkpoint::read_buffer(&kept.path, &kept.header).unwrap());
+        let squares = state
+            .weights
+            .iter()
+            .flat_map(|(_, tensor)| tensor.values().iter())
+            .map(|&x| f64::from(x).powi(2));
+        let steps: usize = buffer.iter().map(|experience| experience.trajectory.steps()).sum();
+        let facts = format!(
+            "step {}, {} optimiser steps, {steps} buffered, {} snapshots, ELO {:.3?}, norm {:.4}\n",
+            state.progress.step,
+            state.progress.cadence.optimizer_steps,
+            state.snapshots.len(),
+            state.progress.league.map(|league| league.elo),
+            squares.sum::<f64>().sqrt()
+        );
+        assert_eq!(facts, std::fs::read_to_string(stored.join("facts.txt")).unwrap());
+
+        project.configure(
+            &std::fs::read_to_string(stored.join("config.yaml"))
+                .unwrap()
+                .replace("max_steps: 300", "max_steps: 600"),
+        );
+        expect(
+            project.playing("learn config.yaml --resume", "teams"),
+            0,
+            &format!("from step {}.", state.progress.step),
+        );
+        assert!(project.newest("results/ppo/Line").progress.step >= 600);
+    }
+}

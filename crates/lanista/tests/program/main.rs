@@ -1,0 +1,122 @@
+//! The program, as users call it. The binary itself stands in for a built player.
+
+mod checkpoints;
+mod commands;
+mod configs;
+mod fuzz;
+mod kills;
+mod official;
+mod ranks;
+mod runs;
+
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use lanista::results::{checkpoint, shelf};
+use lanista_rl::State;
+
+const LANISTA: &str = env!("CARGO_BIN_EXE_lanista");
+const SMALL: &str = "
+default_settings:
+  max_steps: 3000
+  summary_freq: 1000
+  checkpoint_interval: 1000
+  hyperparameters: {batch_size: 64, buffer_size: 512}
+  network_settings: {hidden_units: 8, normalize: true}
+";
+
+/// A working folder with a `config.yaml`, under a name that trips careless quoting.
+struct Project(tempfile::TempDir);
+
+impl Project {
+    fn new(config: &str) -> Project {
+        let project = Project(tempfile::Builder::new().prefix("my gäme ").tempdir().unwrap());
+        project.configure(config);
+        project
+    }
+
+    fn configure(&self, config: &str) {
+        std::fs::write(self.path("config.yaml"), config).unwrap();
+    }
+
+    fn path(&self, inner: &str) -> PathBuf {
+        self.0.path().join(inner)
+    }
+
+    fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(LANISTA);
+        command.current_dir(&self.0).args(arguments.split_whitespace()).stdout(Stdio::piped());
+        command
+    }
+
+    /// A command that plays a built-in game.
+    fn playing(&self, arguments: &str, game: &str) -> Command {
+        let mut command = self.command(arguments);
+        command.args([&format!("--base-port={}", free_port()), "--env", LANISTA, "--env-args", game]);
+        command
+    }
+
+    fn learn(&self, flags: &str) -> Command {
+        self.playing(&format!("learn config.yaml {flags}"), "pendulum")
+    }
+
+    fn newest(&self, folder: &str) -> State {
+        checkpoint::read(&shelf::newest(&self.path(folder)).unwrap().unwrap().path).unwrap().1
+    }
+
+    /// Every file under a folder, with its contents.
+    fn files(&self, folder: &str) -> Vec<(PathBuf, Vec<u8>)> {
+        walk(&self.path(folder))
+            .into_iter()
+            .map(|path| (path.clone(), std::fs::read(path).unwrap()))
+            .collect()
+    }
+}
+
+/// Runs a command, checks its status, and returns all that it printed.
+#[track_caller]
+fn output(mut command: Command, status: i32) -> String {
+    let output = command.output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{command:?}\n{text}");
+    text
+}
+
+#[track_caller]
+fn expect(command: Command, status: i32, words: &str) {
+    let text = output(command, status);
+    assert!(text.contains(words), "{words:?} is not in\n{text}");
+}
+
+fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+fn walk(path: &Path) -> Vec<PathBuf> {
+    let Ok(entries) = path.read_dir() else {
+        return path.exists().then(|| path.to_owned()).into_iter().collect();
+    };
+    let mut paths: Vec<PathBuf> = entries.flat_map(|entry| walk(&entry.unwrap().path())).collect();
+    paths.sort();
+    paths
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/program/fixtures").join(name)
+}
+
+/// The YAML files under a folder of the shared data, or none if that is not beside the project.
+fn shared_configs(folder: &str) -> Vec<PathBuf> {
+    let mut paths = walk(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(folder));
+    paths.retain(|path| path.extension().is_some_and(|own| own == "yaml"));
+    if paths.is_empty() {
+        eprintln!("skipped: there is no shared/data/{folder}");
+    }
+    paths
+}
+
+/// How long a test goes on: briefly, unless the variable says otherwise.
+fn effort(variable: &str, usual: u64) -> u64 {
+    std::env::var(variable).map_or(usual, |given| given.parse().unwrap())
+}

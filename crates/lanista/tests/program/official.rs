@@ -1,0 +1,72 @@
+//! Unity's example configurations, each against a game with its behaviours.
+
+use std::io::{BufRead, BufReader};
+use std::sync::Arc;
+
+use lanista::config::Config;
+use lanista_games::{Line, Playground};
+use lanista_rl::settings::{Hyperparameters, TrainerType};
+use lanista_rl::{BehaviorSpec, Record, SensorKind, Team};
+use lanista_unity::demo::Demo;
+use lanista_unity::proto::{Action, AgentInfo, Brain, DemoRecord};
+
+use crate::{Project, free_port, shared_configs};
+
+/// A hundred steps of a player who always walks right.
+pub fn recording(spec: &BehaviorSpec) -> Vec<u8> {
+    let mut team = Team::new("Expert", 0, Arc::new(spec.clone()));
+    let record = |row| {
+        let columns = team.observations.columns.iter_mut().zip(&spec.sensors);
+        columns.for_each(|(column, sensor)| column.push(&vec![1.0; sensor.kind.count()]));
+        team.push(Record::default(), None);
+        let action = Action { continuous: vec![0.2], discrete: vec![1], deprecated: Vec::new() };
+        DemoRecord { agent: AgentInfo::of(&team, row), action }
+    };
+    let records: Vec<DemoRecord> = (0..100).map(record).collect();
+    Demo::encode(&Brain::of(&team), &records)
+}
+
+#[test]
+fn each_learns_past_its_first_update_and_exports() {
+    for path in shared_configs("configs") {
+        let (mut config, project) = (Config::load_unchecked(&path).unwrap(), Project::new(""));
+        let mut sensors = vec![SensorKind::Vector { len: 4 }];
+        if ["Visual", "Grid", "Match3"].iter().any(|word| path.to_string_lossy().contains(word)) {
+            sensors.push(SensorKind::Image { height: 20, width: 22, channels: 3 });
+        }
+        let line = Line::new(&sensors, 1, 1);
+        std::fs::write(project.path("own.demo"), recording(&line.spec)).unwrap();
+
+        let (mut game, is_symmetric) = (Playground::new(1), config.behaviors.len() == 1);
+        for (own_team, (behavior, settings)) in (0..).zip(&mut config.behaviors) {
+            settings.max_steps = match &settings.hyperparameters {
+                Hyperparameters::OnPolicy(own) => own.buffer_size + 200,
+                Hyperparameters::Sac(own) => own.buffer_init_steps as usize + own.batch_size + 200,
+            } as u64;
+            settings.self_play.iter_mut().for_each(|own| own.team_change = Some(settings.max_steps / 4));
+            settings.behavioral_cloning.iter_mut().for_each(|own| own.demo_path = "own.demo".into());
+            settings.reward_signals.gail.iter_mut().for_each(|own| own.demo_path = "own.demo".into());
+            let agents = if settings.trainer_type == TrainerType::Poca { 2 } else { 1 };
+            for team in own_team..=own_team + i32::from(is_symmetric && settings.self_play.is_some()) {
+                game = game.with(16, Line { behavior: behavior.clone(), team, agents, ..line.clone() });
+            }
+        }
+        project.configure(&config.to_yaml().unwrap());
+
+        let port = free_port();
+        let mut trainer =
+            project.command(&format!("learn config.yaml --port-of-editor={port}")).spawn().unwrap();
+        let mut lines = BufReader::new(trainer.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains("Listening on port")), "{path:?}");
+        let drain = std::thread::spawn(|| lines.count());
+        lanista_unity::play(port, |_| game).unwrap();
+        assert!(trainer.wait().unwrap().success() && drain.join().is_ok(), "{path:?}");
+        for behavior in config.behaviors.keys() {
+            assert!(
+                project.newest(&format!("results/ppo/{behavior}")).progress.cadence.optimizer_steps > 0,
+                "{path:?}"
+            );
+            assert!(project.path(&format!("results/ppo/{behavior}.onnx")).exists(), "{path:?}");
+        }
+    }
+}

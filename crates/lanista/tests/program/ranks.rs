@@ -1,0 +1,61 @@
+//! Several processes under Open MPI.
+
+use std::process::Command;
+
+use crate::{Project, SMALL, expect, output};
+
+/// `None` where there is no `mpirun`.
+fn on_ranks(count: usize, alone: Command) -> Option<Command> {
+    if Command::new("mpirun").arg("--version").output().is_err() {
+        eprintln!("skipped: there is no mpirun");
+        return None;
+    }
+    let mut command = Command::new("mpirun");
+    command.args([
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "--timeout",
+        "100",
+        "-n",
+        &count.to_string(),
+    ]);
+    command.arg(alone.get_program()).args(alone.get_args()).current_dir(alone.get_current_dir()?);
+    Some(command)
+}
+
+#[test]
+fn each_trainer_learns_on_two_ranks_and_resumes_on_three() {
+    let trainers = [
+        // Large enough for the ranks to split each minibatch.
+        "network_settings: {hidden_units: 128}, hyperparameters: {batch_size: 1024, buffer_size: 1024, learning_rate: 3e-3}",
+        "trainer_type: sac, hyperparameters: {batch_size: 16, init_entcoef: 0.01, learning_rate: 5e-3, steps_per_update: 8}",
+        "trainer_type: poca, self_play: {save_steps: 2000}, hyperparameters: {batch_size: 64, buffer_size: 512, learning_rate: 3e-3}",
+    ];
+    for (own, network) in trainers.into_iter().zip([
+        "",
+        "network_settings: {hidden_units: 16},",
+        "network_settings: {hidden_units: 16},",
+    ]) {
+        let config = format!("default_settings: {{max_steps: 16000, summary_freq: 1000, {network} {own}}}");
+        let project = Project::new(&config);
+        let Some(two) = on_ranks(2, project.playing("learn config.yaml --seed=1", "teams")) else { return };
+        assert_eq!(output(two, 0).matches("Line. Step: 15000.").count(), 1);
+        let progress = project.newest("results/ppo/Line").progress;
+        assert!(progress.smoothed_return.unwrap().value > 0.3, "{own}: {:?}", progress.smoothed_return);
+        assert!(project.path("results/ppo/Line.onnx").exists());
+
+        project.configure(&config.replace("16000", "20000"));
+        let three = on_ranks(3, project.playing("learn config.yaml --resume", "teams")).unwrap();
+        expect(three, 0, &format!("Resuming training from step {}.", progress.step));
+        assert!(project.newest("results/ppo/Line").progress.step > 20000);
+    }
+}
+
+#[test]
+fn one_ranks_refusal_ends_them_all() {
+    let project = Project::new(SMALL);
+    let Some(two) = on_ranks(2, project.learn("--resume")) else { return };
+    expect(two, 1, "there is no run");
+}
