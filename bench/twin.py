@@ -1,7 +1,8 @@
-"""The workloads of `src/networks.rs` in PyTorch, on one thread. Prints `name microseconds`."""
+"""The workloads of `src/networks.rs` in PyTorch, on one thread or a named device. Prints `name microseconds`."""
 
 import io
 import statistics
+import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -9,12 +10,16 @@ from collections.abc import Callable
 import torch
 from torch import nn
 
+DEVICE = sys.argv[1] if len(sys.argv) > 1 else "cpu"
+
 
 def median(work: Callable[[], object]) -> float:
     def timed(calls: int) -> float:
         start = time.perf_counter()
         for _ in range(calls):
             work()
+        if DEVICE != "cpu":
+            torch.accelerator.synchronize()
         return (time.perf_counter() - start) / calls
 
     timed(3)
@@ -38,9 +43,9 @@ def network(shape: list[int], hidden: list[int], outputs: int) -> nn.Module:
 
 
 def inference() -> float:
-    actor, observations = network([8], [128, 128], 2), torch.randn(12, 8).numpy()
+    actor, observations = network([8], [128, 128], 2), torch.randn(12, 8).cpu().numpy()
     with torch.inference_mode():
-        return median(lambda: actor(torch.from_numpy(observations)))
+        return median(lambda: actor(torch.from_numpy(observations).to(DEVICE)))
 
 
 def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int) -> float:
@@ -65,6 +70,8 @@ def export(inputs: int, hidden: list[int], actions: int) -> float:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    if DEVICE != "cpu":
+        torch.set_default_device(DEVICE)
     warnings.simplefilter("ignore", DeprecationWarning)
     for name, seconds in {
         "W1": inference(),

@@ -37,7 +37,9 @@ class Behavior:
             properties = tuple(map(DimensionProperty, PROPERTIES[len(shape)]))
             return ObservationSpec(shape, properties, ObservationType(int(index in self.goals)), f"sensor{index}")
 
-        return BehaviorSpec([sensor(*each) for each in enumerate(self.sensors)], ActionSpec(self.continuous, self.branches))
+        return BehaviorSpec(
+            [sensor(*each) for each in enumerate(self.sensors)], ActionSpec(self.continuous, self.branches)
+        )
 
     def source(self, path):
         def kind(shape):
@@ -81,10 +83,14 @@ class Behavior:
         rng, experiences = self.rng, []
         for step in range(steps):
             action, last = self.act(), step == steps - 1
-            masks = [(rng.random(size) < 0.3) & (np.arange(size) != a) for size, a in zip(self.branches, action.discrete)]
+            masks = [
+                (rng.random(size) < 0.3) & (np.arange(size) != a) for size, a in zip(self.branches, action.discrete)
+            ]
             logs = [rng.normal(-1, 0.3, count).astype(np.float32) for count in (self.continuous, len(self.branches))]
             present = mates if last else rng.integers(mates + 1)
-            group = [AgentStatus(self.observe(), rng.normal(), self.act(), last and not outlived) for _ in range(present)]
+            group = [
+                AgentStatus(self.observe(), rng.normal(), self.act(), last and not outlived) for _ in range(present)
+            ]
             memory = rng.normal(size=self.memory["memory_size"]).astype(np.float32) if self.memory else None
             ends, interrupted = last and ending != "Deciding", last and ending == "Interrupted"
             fields = (action, LogProbsTuple(*logs), masks or None, action.discrete, interrupted, memory, group)
@@ -111,7 +117,9 @@ class Behavior:
             "outlived": outlived and mates > 0,
             "mate_ends": np.cumsum([len(s.group_status) for s in experiences] + [mates]) if is_poca else [],
             "mate_observations": by_sensor([mate.obs for mate in others] + final_mates),
-            "mate_actions": flat(np.r_[a.continuous, a.discrete] for a in [m.action for m in others] + [action] * mates),
+            "mate_actions": flat(
+                np.r_[a.continuous, a.discrete] for a in [m.action for m in others] + [action] * mates
+            ),
             "mate_rewards": [sum(mate.reward for mate in step.group_status) for step in experiences],
         }
         return Trajectory(experiences, final, final_mates, "agent", "B?team=0"), written

@@ -20,14 +20,16 @@ needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared 
 
 
 def lanista(*arguments, cwd=None, status=0):
-    done = subprocess.run([LANISTA, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=500)
+    done = subprocess.run(
+        [LANISTA, *map(str, arguments)], cwd=cwd, capture_output=True, text=True, timeout=500, check=False
+    )
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout + done.stderr
 
 
 def probe(**request):
     text = json.dumps(request, default=lambda x: x.ravel().tolist() if isinstance(x, np.ndarray) else str(x))
-    done = subprocess.run([BUILD / "lanista-probe"], input=text, capture_output=True, text=True)
+    done = subprocess.run([BUILD / "lanista-probe"], input=text, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 

@@ -65,7 +65,9 @@ def test_tensorboard_reads_what_the_console_showed(tmp_path):
     events = EventAccumulator(str(results / "Pendulum"), size_guidance={"histograms": 0}).Reload()
     rewards = events.Scalars("Environment/Cumulative Reward")
     assert [reward.step for reward in rewards] == [4000, 8000, 12000]
-    printed = [float(line.split("Mean Reward: ")[1].split(". ")[0]) for line in output.splitlines() if "Mean Reward" in line]
+    printed = [
+        float(line.split("Mean Reward: ")[1].split(". ")[0]) for line in output.splitlines() if "Mean Reward" in line
+    ]
     np.testing.assert_allclose([reward.value for reward in rewards], printed, atol=1e-3)
     assert {event.value for event in events.Scalars("Environment/Episode Length")} == {199}
     histogram = events.Histograms("Environment/Cumulative Reward_hist")[0].histogram_value

@@ -47,7 +47,12 @@ def test_3dball_is_learnt():
 def test_an_uncompressed_board_is_learnt_from_each_package(package, tmp_path):
     network = {"vis_encode_type": "fully_connected", "hidden_units": 32}
     rates = {"batch_size": 64, "buffer_size": 256, "learning_rate": 1e-3}
-    settings = {"max_steps": 12000, "network_settings": network, "hyperparameters": rates, "reward_signals": {"extrinsic": {"gamma": 0}}}
+    settings = {
+        "max_steps": 12000,
+        "network_settings": network,
+        "hyperparameters": rates,
+        "reward_signals": {"extrinsic": {"gamma": 0}},
+    }
     lanista(*command(tmp_path, "--scene", "Match3", "--package", package, **settings), cwd=tmp_path)
     assert min(returns("Match3", tmp_path / "results" / "ppo")) > 0.65
 
@@ -56,7 +61,9 @@ def test_an_uncompressed_board_is_learnt_from_each_package(package, tmp_path):
 def test_one_of_three_players_is_restarted_and_the_others_go_on(fault, tmp_path):
     faulty = [f"--{fault}-at", 20, "--fault-once", tmp_path / "once", "--step-ms", 5]
     flags = ["--num-envs=3", "--timeout-wait=4"]
-    output = lanista(*command(tmp_path, *faulty, flags=flags, max_steps=35000 if fault == "hang" else 15000), cwd=tmp_path)
+    output = lanista(
+        *command(tmp_path, *faulty, flags=flags, max_steps=35000 if fault == "hang" else 15000), cwd=tmp_path
+    )
     assert output.count("Restarting worker[") == 1 and output.count("Connected to Unity") == 4
     assert len(reports(tmp_path)) == 3
 
@@ -90,7 +97,9 @@ def test_stopping_play_saves_and_another_play_goes_on(tmp_path):
 
 def test_a_hung_player_does_not_outlive_a_killed_trainer(tmp_path):
     def is_running():
-        return subprocess.run(["pgrep", "-f", f"player.py.*{tmp_path}"], capture_output=True).returncode == 0
+        return (
+            subprocess.run(["pgrep", "-f", f"player.py.*{tmp_path}"], capture_output=True, check=False).returncode == 0
+        )
 
     trainer = subprocess.Popen([LANISTA, *command(tmp_path, "--hang-at", 5)], cwd=tmp_path, stdout=subprocess.PIPE)
     next(line for line in trainer.stdout if b"Connected new brain" in line)
@@ -104,7 +113,10 @@ def test_a_hung_player_does_not_outlive_a_killed_trainer(tmp_path):
 def test_lessons_reach_the_game(tmp_path):
     criteria = {"behavior": "Sorter", "measure": "progress", "threshold": 0.5, "require_reset": True}
     lessons = [{"name": "Few", "value": 2, "completion_criteria": criteria}, {"name": "Many", "value": 7}]
-    parameters = {"num_tiles": {"curriculum": lessons}, "mass": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0.5}}}
+    parameters = {
+        "num_tiles": {"curriculum": lessons},
+        "mass": {"sampler_type": "uniform", "sampler_parameters": {"min_value": 0.5}},
+    }
     output = lanista(*command(tmp_path, "--scene", "Sorter", parameters=parameters, max_steps=1000), cwd=tmp_path)
     assert "Parameter 'num_tiles' is in lesson 'Many' and has value 'Float: value=7.0'." in output
     assert reports(tmp_path)[0]["parameters"] == {"num_tiles": 7, "mass": 0.5}
@@ -112,8 +124,17 @@ def test_lessons_reach_the_game(tmp_path):
 
 def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files_are_kept(tmp_path):
     criteria = {"behavior": "SoccerTwos", "measure": "progress", "threshold": 0.5}
-    lessons = {"wall": {"curriculum": [{"name": "Low", "value": 1, "completion_criteria": criteria}, {"name": "High", "value": 2}]}}
-    settings = {"trainer_type": "poca", "self_play": {}, "keep_checkpoints": 1, "network_settings": {"hidden_units": 16}}
+    lessons = {
+        "wall": {
+            "curriculum": [{"name": "Low", "value": 1, "completion_criteria": criteria}, {"name": "High", "value": 2}]
+        }
+    }
+    settings = {
+        "trainer_type": "poca",
+        "self_play": {},
+        "keep_checkpoints": 1,
+        "network_settings": {"hidden_units": 16},
+    }
     first = command(tmp_path, "--scene", "SoccerTwos", parameters=lessons, max_steps=1200, **settings)
     python_trainer = [sys.executable, "-m", "mlagents.trainers.learn", *first[1:]]
     subprocess.run(python_trainer, cwd=tmp_path, check=True, capture_output=True)
@@ -122,13 +143,17 @@ def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files
     status = json.loads(before[results / "run_logs" / "training_status.json"])["SoccerTwos"]
 
     for steps in (1200, 4000):
-        again = command(tmp_path, "--scene", "SoccerTwos", flags=["--resume"], parameters=lessons, max_steps=steps, **settings)
+        again = command(
+            tmp_path, "--scene", "SoccerTwos", flags=["--resume"], parameters=lessons, max_steps=steps, **settings
+        )
         output = lanista(*again, cwd=tmp_path)
         assert f"Resuming training from step {status['final_checkpoint']['steps']}." in output and "'Low'" not in output
         if steps == 1200:
             assert f"ELO {status['elo']:.1f}" in lanista("inspect", results / "SoccerTwos" / "best.safetensors")
     for path, content in before.items():
-        assert content in [kept.read_bytes() for kept in (path, results / "before_lanista" / path.name) if kept.exists()], path
+        assert content in [
+            kept.read_bytes() for kept in (path, results / "before_lanista" / path.name) if kept.exists()
+        ], path
     assert all(path.read_bytes() == content for path, content in before.items() if path.parent.name == "SoccerTwos")
     assert "SoccerTwos" in lanista("report", results, "-o", tmp_path / "r.html") + (tmp_path / "r.html").read_text()
 
@@ -146,7 +171,9 @@ def test_official_configs_resolve_as_in_the_reference(path, tmp_path):
 
     register_trainer_plugins()
     TrainerSettings.default_override = None  # The reference keeps the last file's defaults in a global.
-    (tmp_path / "given.yaml").write_text(yaml.safe_dump(without_demo_paths(yaml.safe_load(path.read_text())), sort_keys=False))
+    (tmp_path / "given.yaml").write_text(
+        yaml.safe_dump(without_demo_paths(yaml.safe_load(path.read_text())), sort_keys=False)
+    )
     theirs = RunOptions.from_dict(yaml.safe_load((tmp_path / "given.yaml").read_text())).as_dict()
     (tmp_path / "dumped.yaml").write_text(yaml.dump(theirs, sort_keys=False))
     for name in ("given.yaml", "dumped.yaml"):

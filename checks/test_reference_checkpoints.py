@@ -7,7 +7,7 @@ from support import lanista, probe, random_feed, run, session
 
 pytest.importorskip("mlagents")
 
-from reference import Behavior, save  # noqa: E402
+from reference import Behavior, save
 
 HYBRID = {"continuous": 2, "branches": (3, 2)}
 MEMORY = {"memory": {"memory_size": 12, "sequence_length": 4}}
@@ -88,7 +88,10 @@ def test_model_version_2(actions, tmp_path):
         constants |= {"is_continuous_control": is_continuous, "action_output_shape": 2 if is_continuous else 5}
         assert (actual["action"] == actual[kinds[0]]).all()
     assert set(actual) == {*constants, *kinds, *["action"] * (len(kinds) == 1)}
-    stored = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in onnx.load(tmp_path / "ours.onnx").graph.initializer}
+    stored = {
+        tensor.name: onnx.numpy_helper.to_array(tensor)
+        for tensor in onnx.load(tmp_path / "ours.onnx").graph.initializer
+    }
     assert {name: stored[name].tolist() for name in constants} == {name: [value] for name, value in constants.items()}
 
 

@@ -9,12 +9,12 @@ from support import probe
 
 pytest.importorskip("mlagents")
 
-import torch  # noqa: E402
-from mlagents.trainers.buffer import AgentBuffer, RewardSignalUtil  # noqa: E402
-from mlagents.trainers.torch_entities import encoders  # noqa: E402
-from mlagents.trainers.torch_entities.components.bc import module as cloning  # noqa: E402
-from mlagents.trainers.torch_entities.components.reward_providers import gail_reward_provider  # noqa: E402
-from reference import Behavior, parameters, save  # noqa: E402
+import torch
+from mlagents.trainers.buffer import AgentBuffer, RewardSignalUtil
+from mlagents.trainers.torch_entities import encoders
+from mlagents.trainers.torch_entities.components.bc import module as cloning
+from mlagents.trainers.torch_entities.components.reward_providers import gail_reward_provider
+from reference import Behavior, parameters, save
 
 TOLERANCE = 1e-4
 NORMAL, UNIFORM = [0.7, -1.2, 0.1, 1.9, -0.4, 0.5, -0.9], [0.3]
@@ -80,7 +80,9 @@ def learn(trainer, trajectories, recorded):
     """Takes one step of everything on the whole buffer, in order, and returns the losses."""
     optimizer, losses = trainer.optimizer, {}
     if optimizer.bc_module:
-        return {"Losses/Pretraining Loss": optimizer.bc_module._update_batch(recorded, recorded.num_experiences)["loss"]}
+        return {
+            "Losses/Pretraining Loss": optimizer.bc_module._update_batch(recorded, recorded.num_experiences)["loss"]
+        }
     for trajectory in trajectories:
         trainer._process_trajectory(trajectory)
     trainer._step, buffer = 0, trainer.update_buffer
@@ -122,7 +124,9 @@ def test_losses_and_gradients(case, tmp_path, monkeypatch):
     monkeypatch.setattr(torch, "rand", patterned(UNIFORM))
 
     request = {"trajectories": [w for _, w in made], "recordings": [recorded_written], "normal": NORMAL}
-    ours = probe(learn={"source": behavior.source(save(trainer, tmp_path / "before.pt")), "uniform": UNIFORM, **request})
+    ours = probe(
+        learn={"source": behavior.source(save(trainer, tmp_path / "before.pt")), "uniform": UNIFORM, **request}
+    )
     losses = learn(trainer, [trajectory for trajectory, _ in made], recorded)
     after = probe(**{"import": {"source": behavior.source(save(trainer, tmp_path / "after.pt"))}})
     for parameter in parameters(trainer):

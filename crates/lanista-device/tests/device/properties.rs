@@ -145,11 +145,18 @@ fn functions_are_accurate_over_their_whole_range() {
     for (unary, truth) in functions {
         let graph = Graph::default();
         let program = graph.finish(&[graph.input("x", [points.len()]).unary(unary)]).unwrap();
-        for mut executor in executors(&program) {
+        for (at, mut executor) in executors(&program).into_iter().enumerate() {
+            let is_gpu = at == lanista_device::Instructions::available().len();
             let results = run(&mut executor, &[Tensor::new(&[points.len()], &points)], 1).remove(0);
             for (x, actual) in points.iter().zip(results) {
                 let expected = truth(f64::from(*x)) as f32;
-                let agrees = actual == expected || (actual - expected).abs() <= 1e-6 * expected.abs();
+                // WGSL allows `exp` an error that grows with its argument and `log` an absolute one, and leaves
+                // results that are not finite to the driver.
+                if is_gpu && !(x.is_finite() && expected.is_finite()) {
+                    continue;
+                }
+                let allowed = if is_gpu { 2e-5 * expected.abs() + 1e-6 } else { 1e-6 * expected.abs() };
+                let agrees = actual == expected || (actual - expected).abs() <= allowed;
                 assert!(
                     agrees || actual.is_nan() && expected.is_nan(),
                     "{unary:?}({x}) is {actual}, not {expected}"

@@ -39,7 +39,7 @@ fn a_seed_fixes_every_bit_whatever_runs_side_by_side() {
 #[test]
 fn replicas_take_the_steps_of_one_device() {
     for (mut settings, game) in [Ppo, Sac, Poca].map(busy) {
-        settings.max_steps = 160;
+        (settings.max_steps, settings.time_horizon) = (130, 8);
         let [one, three] = [1, 3].map(|count| {
             trained(&settings, 1, game(), Devices::Replicas((0..count).map(Device::Cpu).collect()))
         });

@@ -37,7 +37,8 @@ fn unitys_recordings_load_with_every_action_within_its_own_mask() {
             "{name}"
         );
         let rows: usize = demo.trajectories.iter().map(|trajectory| trajectory.steps() + 1).sum();
-        assert!(records as usize - rows <= 1, "{name}");
+        // Play may stop one record into an episode, and before the last record's action.
+        assert!(records as usize - rows <= 2, "{name}: {rows}");
         if let [size] = demo.spec.actions.branches[..]
             && demo.spec.actions.continuous == 0
         {

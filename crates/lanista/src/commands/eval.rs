@@ -149,7 +149,7 @@ fn interval(values: &[f64]) -> Option<(f64, f64)> {
     let variance = values.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / freedom as f64;
     // Beyond the table, the series in the degrees of freedom is within 0.1%.
     let series = || {
-        [1.96, 2.372, 2.823, 2.556]
+        [1.96, 2.372, 2.823, 2.556, 1.590]
             .iter()
             .zip(0..)
             .map(|(term, power)| term / (freedom as f64).powi(power))

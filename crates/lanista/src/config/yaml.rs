@@ -168,6 +168,8 @@ impl<'t> Reader<'t> {
         }
         let remedy = if error.info().contains("escape") {
             BACKSLASHES
+        } else if error.info().contains("recursion") {
+            "its brackets are nested too deep"
         } else {
             "check the indentation, and that every key ends in `: `"
         };

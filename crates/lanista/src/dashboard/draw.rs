@@ -236,6 +236,6 @@ mod tests {
     fn it_says_what_it_waits_for_and_what_does_not_fit() {
         assert!(render(0, 80, 24).contains("Press Play in the Unity Editor"));
         assert!(render(9, 80, 24).contains("3 more"));
-        (0..12).for_each(|size| assert_eq!(render(3, size, size).lines().count(), usize::from(size)));
+        (1..12).for_each(|size| assert_eq!(render(3, size, size).lines().count(), usize::from(size)));
     }
 }

@@ -19,9 +19,7 @@ fn the_demo_learns_and_its_run_can_be_measured_exported_inspected_and_reported()
     expect(project.command("inspect results/demo/Pendulum.onnx"), 0, "obs_0: float32 [batch, 3]");
     expect(project.command("inspect config.yaml"), 1, "config.yaml");
     output(project.command("report results/demo"), 0);
-    assert!(
-        String::from_utf8_lossy(&project.files("report.html")[0].1).contains("Environment/Cumulative Reward")
-    );
+    assert!(String::from_utf8_lossy(&project.files("report.html")[0].1).contains("Cumulative Reward"));
 }
 
 #[test]

@@ -29,7 +29,7 @@ fn on_ranks(count: usize, alone: Command) -> Option<Command> {
 fn each_trainer_learns_on_two_ranks_and_resumes_on_three() {
     let trainers = [
         // Large enough for the ranks to split each minibatch.
-        "network_settings: {hidden_units: 128}, hyperparameters: {batch_size: 1024, buffer_size: 1024, learning_rate: 3e-3}",
+        "network_settings: {hidden_units: 128}, hyperparameters: {batch_size: 1024, buffer_size: 1024, num_epoch: 8}",
         "trainer_type: sac, hyperparameters: {batch_size: 16, init_entcoef: 0.01, learning_rate: 5e-3, steps_per_update: 8}",
         "trainer_type: poca, self_play: {save_steps: 2000}, hyperparameters: {batch_size: 64, buffer_size: 512, learning_rate: 3e-3}",
     ];
@@ -43,7 +43,9 @@ fn each_trainer_learns_on_two_ranks_and_resumes_on_three() {
         let Some(two) = on_ranks(2, project.playing("learn config.yaml --seed=1", "teams")) else { return };
         assert_eq!(output(two, 0).matches("Line. Step: 15000.").count(), 1);
         let progress = project.newest("results/ppo/Line").progress;
-        assert!(progress.smoothed_return.unwrap().value > 0.3, "{own}: {:?}", progress.smoothed_return);
+        // An untrained agent's own return is about -0.4. Only MA-POCA counts the group's as well.
+        let least = if own.contains("poca") { 0.3 } else { -0.2 };
+        assert!(progress.smoothed_return.unwrap().value > least, "{own}: {:?}", progress.smoothed_return);
         assert!(project.path("results/ppo/Line.onnx").exists());
 
         project.configure(&config.replace("16000", "20000"));

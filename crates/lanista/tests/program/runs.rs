@@ -41,7 +41,11 @@ fn a_run_is_resumed_or_set_aside_but_never_overwritten() {
     expect(project.learn("--resume"), 0, &format!("Resuming training from step {}.", first.progress.step));
     let second = project.newest(PENDULUM);
     assert!(second.progress.step >= 5000 && second.progress.seed == first.progress.seed);
-    expect(project.learn("--resume-from=3999"), 0, &format!("from step {}.", first.progress.step));
+    expect(
+        project.learn(&format!("--resume-from={}", first.progress.step + 1)),
+        0,
+        &format!("from step {}.", first.progress.step),
+    );
 
     expect(project.learn("--force"), 0, "The earlier run is now in");
     assert!(project.newest("results/ppo.old1/Pendulum").progress.step >= 5000);
