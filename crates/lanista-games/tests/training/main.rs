@@ -2,6 +2,7 @@
 
 mod growth;
 mod learning;
+mod ranks;
 mod robustness;
 mod trajectories;
 

@@ -61,3 +61,19 @@ fn one_ranks_refusal_ends_them_all() {
     let Some(two) = on_ranks(2, project.learn("--resume")) else { return };
     expect(two, 1, "there is no run");
 }
+
+#[test]
+fn ranks_in_separate_network_namespaces_train_together() {
+    let (project, probe) = (
+        Project::new(SMALL),
+        "command -v mpirun && unshare --net --mount ip link add a type veth peer name b",
+    );
+    if !Command::new("sh").args(["-c", probe]).output().is_ok_and(|output| output.status.success()) {
+        return eprintln!("skipped: this needs mpirun, and the right to make network namespaces");
+    }
+    let (alone, mut command) = (project.learn(""), Command::new("unshare"));
+    command.args(["--net", "--mount", "sh", "-c", include_str!("two-hosts.sh"), "two-hosts"]);
+    command.arg(alone.get_program()).args(alone.get_args()).current_dir(project.path(""));
+    output(command, 0);
+    assert!(project.newest("results/ppo/Pendulum").progress.step >= 3000);
+}
