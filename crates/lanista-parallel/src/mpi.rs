@@ -53,9 +53,14 @@ struct Functions<H> {
 }
 
 impl Mpi {
-    /// Joins the group, if a launcher started this process. `LANISTA_MPI` may name the library's file.
+    /// Joins the group, if a launcher started this process among others. `LANISTA_MPI` may name the library's file.
     pub fn join() -> Result<Option<Mpi>, Cause> {
-        let Some((_, usual)) = LAUNCHED.iter().find(|(variable, _)| std::env::var_os(variable).is_some())
+        let is_alone = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"]
+            .into_iter()
+            .find_map(std::env::var_os)
+            .is_some_and(|size| size == "1");
+        let Some((_, usual)) =
+            LAUNCHED.iter().find(|(variable, _)| !is_alone && std::env::var_os(variable).is_some())
         else {
             return Ok(None);
         };

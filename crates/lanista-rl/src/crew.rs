@@ -260,3 +260,52 @@ impl Replicas for Everyone<'_> {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::{Cloning, Settings};
+    use crate::{Actions, BehaviorSpec, Sensor, SensorKind, State, Store, Trajectory};
+
+    #[test]
+    fn a_trial_changes_no_weight_and_the_gpu_then_takes_the_cpus_steps() {
+        if lanista_device::Adapter::all().is_empty() {
+            return eprintln!("skipped: there is no GPU");
+        }
+        let spec = BehaviorSpec {
+            sensors: vec![Sensor::new(SensorKind::Vector { len: 1 })],
+            actions: Actions { continuous: 1, branches: vec![] },
+        };
+        let mut trajectory = Trajectory {
+            actions: vec![0.5; 8],
+            rewards: vec![0.0; 8],
+            ..Trajectory::new(&spec, Default::default())
+        };
+        (0..9).for_each(|step| trajectory.observations.columns[0].push(&[step as f32 / 9.0]));
+        let behavioral_cloning = Some(Cloning { demo_path: "x".into(), ..Cloning::default() });
+        let State { model, weights, .. } =
+            State::new(spec, Settings { behavioral_cloning, ..Settings::default() }, 1).unwrap();
+        let objective =
+            crate::algorithms::cloning::objective(&model, model.cloning_adam.as_ref().unwrap()).unwrap();
+        let (objectives, store): (Arc<[_]>, _) =
+            ([objective].into(), Store::new(1, [Arc::new(trajectory.into())]));
+        let (spans, knobs) = (store.sequences(), Knobs { learning_rate: 1e-3, ..Knobs::default() });
+        let all = Minibatches {
+            experiences: store.experiences(),
+            spans: &spans,
+            size: 2,
+            knobs,
+            key: NoiseKey::new(1),
+        };
+
+        let [mut stays, mut moves] =
+            [(); 2].map(|()| Crew::new(objectives.clone(), 2, &Devices::Cores(1), None).unwrap());
+        moves.try_moving(Device::Gpu(0), false, &weights, all).unwrap();
+        assert_eq!(moves.parallel.devices(), [Device::Gpu(0)]);
+        let [here, there] = [&mut stays, &mut moves].map(|crew| {
+            let mut weights = weights.clone();
+            [(); 2].map(|()| crew.run(&mut weights, all).unwrap()[0].1)
+        });
+        assert!(here[0] != here[1] && (here[1] / there[1] - 1.0).abs() < 1e-3, "{here:?} {there:?}");
+    }
+}

@@ -64,10 +64,8 @@ fn one_ranks_refusal_ends_them_all() {
 
 #[test]
 fn ranks_in_separate_network_namespaces_train_together() {
-    let (project, probe) = (
-        Project::new(SMALL),
-        "command -v mpirun && unshare --net --mount ip link add a type veth peer name b",
-    );
+    let (project, probe) =
+        (Project::new(SMALL), "command -v mpirun && unshare --net --mount ip link add type veth");
     if !Command::new("sh").args(["-c", probe]).output().is_ok_and(|output| output.status.success()) {
         return eprintln!("skipped: this needs mpirun, and the right to make network namespaces");
     }
