@@ -31,10 +31,28 @@ def median(work: Callable[[], object]) -> float:
     return statistics.median(samples)
 
 
-def network(shape: list[int], hidden: list[int], outputs: int) -> nn.Module:
+class Block(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        first, second = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        super().__init__(nn.SiLU(), first, nn.SiLU(), second)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x + super().forward(x)
+
+
+def encoder(channels: int, residual: bool) -> list[nn.Module]:
+    if not residual:
+        return [nn.Conv2d(channels, 16, 8, 4), nn.LeakyReLU(), nn.Conv2d(16, 32, 4, 2), nn.LeakyReLU()]
+    layers = []
+    for before, after in [(channels, 16), (16, 32), (32, 32)]:
+        layers += [nn.Conv2d(before, after, 3, padding=1), nn.MaxPool2d(3, 2), Block(after), Block(after)]
+    return [*layers, nn.SiLU()]
+
+
+def network(shape: list[int], hidden: list[int], outputs: int, residual: bool = False) -> nn.Module:
     layers, width = [], shape[0]
     if len(shape) == 3:
-        layers += [nn.Conv2d(shape[0], 16, 8, 4), nn.LeakyReLU(), nn.Conv2d(16, 32, 4, 2), nn.LeakyReLU(), nn.Flatten()]
+        layers += [*encoder(shape[0], residual), nn.Flatten()]
         width = nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1]
     for units in hidden:
         layers += [nn.Linear(width, units), nn.SiLU()]
@@ -48,8 +66,8 @@ def inference() -> float:
         return median(lambda: actor(torch.from_numpy(observations).to(DEVICE)))
 
 
-def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int) -> float:
-    actor, critic = network(shape, hidden, actions), network(shape, hidden, 1)
+def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int, residual: bool = False) -> float:
+    actor, critic = network(shape, hidden, actions, residual), network(shape, hidden, 1, residual)
     x, chosen, returns = torch.randn(batch, *shape), torch.randn(batch, actions), torch.randn(batch, 1)
     adam = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 3e-4)
 
@@ -78,6 +96,7 @@ if __name__ == "__main__":
         "W2": adam_step(64, [8], [128, 128], 2),
         "W3": adam_step(2048, [243], [512, 512, 512], 39),
         "W4": adam_step(64, [3, 84, 84], [128, 128], 2),
+        "resnet": adam_step(64, [3, 84, 84], [128, 128], 2, residual=True),
         "export-small": export(8, [128, 128], 2),
         "export-large": export(243, [512, 512, 512], 39),
     }.items():

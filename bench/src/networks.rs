@@ -1,4 +1,4 @@
-//! The workloads W1 to W4. `twin.py` does the same work in PyTorch.
+//! The workloads W1 to W4, and W4 with the `resnet` encoder. `twin.py` does the same work in PyTorch.
 
 use std::time::Duration;
 
@@ -17,13 +17,18 @@ pub struct Workload {
     pub input: &'static [usize],
     pub hidden: &'static [usize],
     pub actions: usize,
+    /// Whether images go through the `resnet` encoder rather than the `simple` one.
+    pub residual: bool,
 }
 
-pub const W2: Workload = Workload { batch: 64, input: &[8], hidden: &[128, 128], actions: 2 };
-pub const W3: Workload = Workload { batch: 2048, input: &[243], hidden: &[512, 512, 512], actions: 39 };
-pub const W4: Workload = Workload { batch: 64, input: &[84, 84, 3], hidden: &[128, 128], actions: 2 };
+pub const W2: Workload =
+    Workload { batch: 64, input: &[8], hidden: &[128, 128], actions: 2, residual: false };
+pub const W3: Workload = Workload { batch: 2048, input: &[243], hidden: &[512, 512, 512], actions: 39, ..W2 };
+pub const W4: Workload = Workload { input: &[84, 84, 3], ..W2 };
+pub const RESNET: Workload = Workload { residual: true, ..W4 };
 
 pub struct Network {
+    residual: bool,
     convs: Vec<Conv>,
     layers: Vec<Linear>,
 }
@@ -32,14 +37,17 @@ impl Network {
     pub fn new(scope: &mut Scope<'_>, workload: &Workload, outputs: usize) -> Network {
         let (mut convs, mut width) = (Vec::new(), workload.input[0]);
         if let &[mut side, _, mut channels] = workload.input {
-            for (out, size, stride) in [(16, 8, 4), (32, 4, 2)] {
-                convs.push(Conv::new(
-                    &mut scope.at(format!("conv{out}")),
-                    channels,
-                    out,
-                    Window { size, stride, padding: 0 },
-                ));
-                (side, channels) = ((side - size) / stride + 1, out);
+            let plan = match workload.residual {
+                true => [16, 32, 32].map(|out| [(out, 3, 1); 5]).concat(),
+                false => vec![(16, 8, 4), (32, 4, 2)],
+            };
+            for (out, size, stride) in plan {
+                let window = Window { size, stride, padding: workload.residual.into() };
+                convs.push(Conv::new(&mut scope.at("conv").at(convs.len()), channels, out, window));
+                (side, channels) = ((side + 2 * window.padding - size) / stride + 1, out);
+                if workload.residual && convs.len() % 5 == 1 {
+                    side = (side - 3) / 2 + 1;
+                }
             }
             width = side * side * channels;
         }
@@ -48,12 +56,17 @@ impl Network {
             layers.push(Linear::new(&mut scope.at(layers.len()), width, next, Init::He(1.0)));
             width = next;
         }
-        Network { convs, layers }
+        Network { residual: workload.residual, convs, layers }
     }
 
     pub fn forward<'g>(&self, x: Value<'g>) -> Value<'g> {
-        let features = self.convs.iter().fold(x, |x, conv| conv.forward(x).leaky_relu(0.01)).flatten();
-        let first = self.layers[0].forward(features);
+        let block = |x: Value<'g>, pair: &[Conv]| x + pair[1].forward(pair[0].forward(x.swish()).swish());
+        let stage = |x, convs: &[Conv]| convs[1..].chunks(2).fold(convs[0].forward(x).max_pool(3, 2), block);
+        let features = match self.residual {
+            true => self.convs.chunks(5).fold(x, stage).swish(),
+            false => self.convs.iter().fold(x, |x, conv| conv.forward(x).leaky_relu(0.01)),
+        };
+        let first = self.layers[0].forward(features.flatten());
         self.layers[1..].iter().fold(first, |x, layer| layer.forward(x.swish()))
     }
 }

@@ -1,6 +1,7 @@
 //! Runs one program again and again.
 
 use std::error::Error;
+use std::sync::Arc;
 
 use lanista_graph::{Buffer, Distribution, NoiseKey, Param, Program, Weights};
 
@@ -54,7 +55,9 @@ enum BackEnd {
 
 /// What a run is given besides the weights.
 pub(crate) struct Feed {
-    pub inputs: Vec<Buffer>,
+    /// Shared with a GPU's copy worker until it has uploaded them.
+    pub inputs: Arc<Vec<Buffer>>,
+    spare_inputs: Arc<Vec<Buffer>>,
     pub extents: Vec<usize>,
     noise: NoiseKey,
     runs: u64,
@@ -74,8 +77,10 @@ impl Executor {
 
     pub fn with_options(program: &Program, options: Options) -> Executor {
         let plan = Plan::new(program, options.replicated);
+        let inputs = || Arc::new(vec![Buffer::default(); plan.inputs.len()]);
         let feed = Feed {
-            inputs: vec![Buffer::default(); plan.inputs.len()],
+            inputs: inputs(),
+            spare_inputs: inputs(),
             extents: vec![0; plan.extents],
             noise: NoiseKey::default(),
             runs: 0,
@@ -91,12 +96,22 @@ impl Executor {
 
     /// The input declared at this position. It keeps its contents between runs.
     pub fn input(&mut self, position: usize) -> &mut Buffer {
-        &mut self.feed.inputs[position]
+        &mut self.inputs()[position]
     }
 
     /// All inputs, in the order they were declared.
     pub fn inputs(&mut self) -> &mut [Buffer] {
-        &mut self.feed.inputs
+        Arc::make_mut(&mut self.feed.inputs).as_mut_slice()
+    }
+
+    /// All inputs, emptied. Unlike clearing them, this does not copy what a GPU has yet to upload.
+    pub fn empty_inputs(&mut self) -> &mut [Buffer] {
+        if Arc::strong_count(&self.feed.inputs) > 1 {
+            std::mem::swap(&mut self.feed.inputs, &mut self.feed.spare_inputs);
+        }
+        let inputs = self.inputs();
+        inputs.iter_mut().for_each(Buffer::clear);
+        inputs
     }
 
     /// The output at this position, from the last run.
@@ -187,7 +202,7 @@ impl Executor {
     }
 
     fn measure_extents(&mut self) -> Result<(), RunError> {
-        let declared = || self.plan.inputs.iter().zip(&self.feed.inputs);
+        let declared = || self.plan.inputs.iter().zip(self.feed.inputs.iter());
         for ((_, shape), input) in declared().rev() {
             let count = shape.count();
             if let (Some(extent), Some(value)) = (count.extent, input.len().checked_div(count.factor)) {

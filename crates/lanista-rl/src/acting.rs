@@ -67,8 +67,7 @@ impl Acting {
         weights: &Weights,
         key: NoiseKey,
     ) -> Result<Decided<'_>, Error> {
-        self.executor.inputs().iter_mut().for_each(|input| input.clear());
-        let [allowed, memory, sensors @ ..] = self.executor.inputs() else {
+        let [allowed, memory, sensors @ ..] = self.executor.empty_inputs() else {
             unreachable!("declared in this order")
         };
         for (row, remembered) in team.decisions().zip(memories) {

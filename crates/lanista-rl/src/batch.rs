@@ -99,8 +99,7 @@ impl Computation {
     /// Fills the inputs of an executor of this program, and keys its noise.
     pub fn load(&self, executor: &mut Executor, sample: Sample<'_>) {
         executor.seed(sample.key.named(self.name), sample.first_row);
-        let inputs = executor.inputs();
-        inputs.iter_mut().for_each(Buffer::clear);
+        let inputs = executor.empty_inputs();
         let Knobs { learning_rate, epsilon, beta, advantage_mean, advantage_deviation } = sample.knobs;
         inputs[0].set(&[learning_rate, epsilon, beta, advantage_mean, advantage_deviation]);
         for Feed { first_input, drawn_from, append } in &self.feeds {

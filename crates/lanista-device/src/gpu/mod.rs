@@ -2,16 +2,19 @@
 //! queue up there until their results are asked for.
 
 mod adapter;
+mod courier;
 mod kernel;
 mod lower;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
-use lanista_graph::{Buffer, Dim, Weights};
+use lanista_graph::{Buffer, Dim, Tensor, Weights};
 use wgpu::BufferUsages;
 
 pub use self::adapter::{Adapter, Gpu};
+use self::courier::{Courier, Upload, Words};
 use self::kernel::{Argument, GRID_WIDTH, LANES, Region};
 use self::lower::Lowered;
 use crate::executor::{Access, Feed, Replicas, RunError};
@@ -19,13 +22,11 @@ use crate::plan::{Operand, Place, Plan};
 
 /// Regions and windows start at multiples of this many words, which every device accepts.
 const ALIGNMENT: usize = 64;
-/// Each queued step holds a copy of its inputs, so the CPU gets no further ahead than this.
-const MAX_QUEUED: usize = 4;
 
 pub struct Runner {
     gpu: Gpu,
     lowered: Lowered,
-    pipelines: Vec<wgpu::ComputePipeline>,
+    pipelines: Arc<[wgpu::ComputePipeline]>,
     /// Where each region starts. Those before `resident_end` never move.
     starts: HashMap<Region, usize>,
     resident_end: usize,
@@ -35,7 +36,7 @@ pub struct Runner {
     window: usize,
     /// Whether the device holds newer weights than the caller.
     is_ahead: bool,
-    queued: VecDeque<wgpu::SubmissionIndex>,
+    courier: Courier,
     pub outputs: Vec<Vec<f32>>,
 }
 
@@ -69,7 +70,7 @@ impl Runner {
             outputs: vec![Vec::new(); plan.outputs.len()],
             memory: None,
             is_ahead: false,
-            queued: VecDeque::new(),
+            courier: Courier::new(gpu.clone()),
             gpu,
             lowered,
             starts,
@@ -89,44 +90,42 @@ impl Runner {
         // After a failure, the next step starts from the caller's weights again.
         let was_ahead = std::mem::take(&mut self.is_ahead);
         let (memory, bindings) = self.make_room(&feed.extents)?;
-        let upload = |region, values: &[f32]| self.upload(&memory, region, values);
+        let whole = |region, tensor: Tensor| (region, Words::Tensor(tensor));
+        let mut parts = Vec::new();
         if !was_ahead {
-            upload(Region::Fault, &[0.0]);
-            upload(Region::Totals, &vec![0.0; plan.outputs.len()]);
-            plan.params
-                .iter()
-                .enumerate()
-                .for_each(|(at, param)| upload(Region::Place(Place::Param(at)), weights.get(param).values()));
-            plan.constants
-                .iter()
-                .enumerate()
-                .for_each(|(at, tensor)| upload(Region::Place(Place::Constant(at)), tensor.values()));
+            parts.push(whole(Region::Fault, Tensor::zeros(&[1])));
+            parts.push(whole(Region::Totals, Tensor::zeros(&[plan.outputs.len()])));
+            let params = (0..).map(Place::Param).zip(plan.params.iter().map(|param| weights.get(param)));
+            let resident = params.chain((0..).map(Place::Constant).zip(&plan.constants));
+            parts.extend(resident.map(|(place, tensor)| whole(Region::Place(place), tensor.clone())));
         }
-        feed.inputs.iter().enumerate().for_each(|(at, input)| upload(Region::Place(Place::Input(at)), input));
+        let input = |at| (Region::Place(Place::Input(at)), Words::Shared(feed.inputs.clone(), at));
+        parts.extend((0..plan.inputs.len()).map(input));
         for noise in &self.lowered.noises {
-            let mut draws = vec![0.0; noise.shape.count().resolve(&feed.extents)];
+            let mut draws = Tensor::zeros(&[noise.shape.count().resolve(&feed.extents)]);
             let width = Dim::product(noise.shape.get(1..).unwrap_or_default()).resolve(&feed.extents);
-            feed.draw(noise.distribution, noise.stream, width, &mut draws);
-            upload(Region::Noise(noise.stream), &draws);
+            feed.draw(noise.distribution, noise.stream, width, draws.values_mut());
+            parts.push(whole(Region::Noise(noise.stream), draws));
         }
-        let (groups, mut done) = (self.upload_arguments(&feed.extents), 0);
+        let upload = |(region, words)| Upload { target: memory.clone(), start: self.starts[&region], words };
+        let ((arguments, groups), mut done) = (self.arguments(&feed.extents), 0);
+        let mut uploads: Vec<Upload> = parts.into_iter().map(upload).chain([arguments]).collect();
         for (position, pairs) in &self.lowered.exchanges {
-            self.dispatch(std::mem::replace(&mut done, *position)..*position, &groups, &bindings)?;
+            let kernels = std::mem::replace(&mut done, *position)..*position;
+            self.courier.deliver(uploads, self.dispatch(kernels, &groups, &bindings))?;
             let parts: Vec<_> = pairs.iter().map(|(source, _)| self.range(source, feed)).collect();
-            let mut buffers = split(&self.gpu.read(&memory, &parts)?, &parts);
+            let mut buffers = self.read(&memory, &parts)?;
             replicas
                 .as_mut()
                 .map_or(Ok(()), |all| all.all_reduce(&mut buffers))
                 .map_err(RunError::Replicas)?;
-            pairs
-                .iter()
-                .zip(&buffers)
-                .for_each(|((_, result), values)| upload(Region::Place(*result), values));
+            let buffers = Arc::new(buffers);
+            let combined = |(at, (_, result)): (usize, &(_, Place))| {
+                upload((Region::Place(*result), Words::Shared(buffers.clone(), at)))
+            };
+            uploads = pairs.iter().enumerate().map(combined).collect();
         }
-        self.queued.push_back(self.dispatch(done..groups.len(), &groups, &bindings)?);
-        if self.queued.len() > MAX_QUEUED {
-            self.gpu.wait(self.queued.pop_front())?;
-        }
+        self.courier.deliver(uploads, self.dispatch(done..groups.len(), &groups, &bindings))?;
         self.is_ahead = true;
         Ok(())
     }
@@ -150,8 +149,7 @@ impl Runner {
             assigned()
                 .map(|(at, param)| first(Region::Place(Place::Param(at)), param.shape().iter().product())),
         );
-        let found = split(&self.gpu.read(memory, &parts)?, &parts);
-        self.queued.clear();
+        let found = self.read(memory, &parts)?;
         if found[0][0] != 0.0 {
             return Err(RunError::Index { index: found[0][1], rows: found[0][2] as usize });
         }
@@ -190,9 +188,9 @@ impl Runner {
         }
         let memory = gpu.buffer(most.min(end + end / 8), BufferUsages::STORAGE | BufferUsages::COPY_SRC);
         if let Some((old, _)) = &self.memory {
-            let mut encoder = gpu.device.create_command_encoder(&Default::default());
-            encoder.copy_buffer_to_buffer(old, 0, &memory, 0, 4 * self.resident_end as u64);
-            gpu.submit(encoder)?;
+            let (old, new, len) = (old.clone(), memory.clone(), 4 * self.resident_end as u64);
+            self.courier
+                .deliver(vec![], move |encoder| encoder.copy_buffer_to_buffer(&old, 0, &new, 0, len))?;
         }
         let window = wgpu::BufferBinding {
             buffer: &self.arguments,
@@ -215,13 +213,16 @@ impl Runner {
         start..start + operand.shape.count().resolve(&feed.extents)
     }
 
-    fn upload(&self, memory: &wgpu::Buffer, region: Region, values: &[f32]) {
-        self.gpu.queue.write_buffer(memory, 4 * self.starts[&region] as u64, bytemuck::cast_slice(values));
+    /// The parts of `memory`, once everything queued has run.
+    fn read(&self, memory: &wgpu::Buffer, parts: &[Range<usize>]) -> Result<Vec<Buffer>, RunError> {
+        self.courier.finish()?;
+        Ok(split(&self.gpu.read(memory, parts)?, parts))
     }
 
-    /// Returns how many workgroups each kernel needs.
-    fn upload_arguments(&self, extents: &[usize]) -> Vec<usize> {
-        let (mut words, mut groups) = (vec![0_u32; self.window * self.pipelines.len()], Vec::new());
+    /// All kernels' arguments, and how many workgroups each kernel needs.
+    fn arguments(&self, extents: &[usize]) -> (Upload, Vec<usize>) {
+        let (mut all, mut groups) = (Tensor::zeros(&[self.window * self.pipelines.len()]), Vec::new());
+        let words: &mut [u32] = bytemuck::cast_slice_mut(all.values_mut());
         for (kernel, words) in self.lowered.kernels.iter().zip(words.chunks_mut(self.window)) {
             let count = (kernel.count)(extents);
             groups.push(if kernel.grouped { count } else { count.div_ceil(LANES) });
@@ -234,8 +235,7 @@ impl Runner {
                 };
             }
         }
-        self.gpu.queue.write_buffer(&self.arguments, 0, bytemuck::cast_slice(&words));
-        groups
+        (Upload { target: self.arguments.clone(), start: 0, words: Words::Tensor(all) }, groups)
     }
 
     fn dispatch(
@@ -243,20 +243,18 @@ impl Runner {
         kernels: Range<usize>,
         groups: &[usize],
         bindings: &wgpu::BindGroup,
-    ) -> Result<wgpu::SubmissionIndex, RunError> {
-        let mut encoder = self.gpu.device.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        for at in kernels.filter(|&at| groups[at] > 0) {
-            pass.set_pipeline(&self.pipelines[at]);
-            pass.set_bind_group(0, bindings, &[(4 * at * self.window) as u32]);
-            pass.dispatch_workgroups(
-                groups[at].min(GRID_WIDTH) as u32,
-                groups[at].div_ceil(GRID_WIDTH) as u32,
-                1,
-            );
+    ) -> impl FnOnce(&mut wgpu::CommandEncoder) + use<> {
+        let (pipelines, window, groups, bindings) =
+            (self.pipelines.clone(), self.window, groups.to_vec(), bindings.clone());
+        move |encoder| {
+            let mut pass = encoder.begin_compute_pass(&Default::default());
+            for at in kernels.filter(|&at| groups[at] > 0) {
+                let (across, down) = (groups[at].min(GRID_WIDTH), groups[at].div_ceil(GRID_WIDTH));
+                pass.set_pipeline(&pipelines[at]);
+                pass.set_bind_group(0, &bindings, &[(4 * at * window) as u32]);
+                pass.dispatch_workgroups(across as u32, down as u32, 1);
+            }
         }
-        drop(pass);
-        self.gpu.submit(encoder)
     }
 }
 

@@ -196,3 +196,26 @@ fn noise_depends_on_key_run_and_row_but_not_on_how_a_batch_is_split() {
     assert_ne!(draw(Some((2, 0)), 5), whole);
     assert_eq!([draw(Some((1, 0)), 2), draw(Some((1, 2)), 3)].concat(), whole);
 }
+
+/// On a GPU, later inputs are gathered and uploaded while earlier steps still wait, and the memory grows under them.
+#[test]
+fn queued_steps_each_see_their_own_inputs_in_order() {
+    let mut start = Weights::default();
+    let state = start.scope(0).state("state", &[], 0.0);
+    let graph = Graph::default();
+    let total = graph.input("x", [graph.extent("rows")]).mean_all();
+    graph.assign(&state, graph.param(&state) * -0.5 + total);
+    for mut executor in executors(&graph.finish(&[total]).unwrap()) {
+        let (mut weights, mut expected) = (start.clone(), 0.0);
+        for step in 1..=20 {
+            let inputs = if step % 4 == 0 { executor.inputs() } else { executor.empty_inputs() };
+            inputs[0].set(&vec![step as f32; 100 * step * step]);
+            executor.queue_step(&mut weights, None).unwrap();
+            expected = expected * -0.5 + step as f32;
+        }
+        executor
+            .settle(&mut weights, |totals| assert!((totals[0] - 210.0).abs() < 1e-3, "{totals:?}"))
+            .unwrap();
+        assert_close("state", weights.get(&state).values(), &[expected], 1e-6);
+    }
+}

@@ -1,6 +1,7 @@
-//! Several processes under Open MPI.
+//! Several processes under the `mpirun` on the `PATH`: Open MPI's or MPICH's.
 
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 
 use crate::{Project, SMALL, expect, output};
 
@@ -11,16 +12,13 @@ fn on_ranks(count: usize, alone: Command) -> Option<Command> {
         return None;
     }
     let mut command = Command::new("mpirun");
-    command.args([
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "--timeout",
-        "100",
-        "-n",
-        &count.to_string(),
-    ]);
+    // As variables, the options that only one of the launchers knows do not upset the other.
+    let allowed =
+        ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "OMPI_MCA_rmaps_base_oversubscribe"];
+    command
+        .envs(allowed.map(|name| (name, "1")))
+        .env("PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe");
+    command.env("MPIEXEC_TIMEOUT", "100").args(["--bind-to", "none", "-n", &count.to_string()]);
     command.arg(alone.get_program()).args(alone.get_args()).current_dir(alone.get_current_dir()?);
     Some(command)
 }
@@ -52,6 +50,33 @@ fn each_trainer_learns_on_two_ranks_and_resumes_on_three() {
         let three = on_ranks(3, project.playing("learn config.yaml --resume", "teams")).unwrap();
         expect(three, 0, &format!("Resuming training from step {}.", progress.step));
         assert!(project.newest("results/ppo/Line").progress.step > 20000);
+    }
+}
+
+#[test]
+fn a_killed_rank_ends_the_job_which_then_resumes_alone() {
+    for victim in ["--oldest", "--newest"] {
+        let project = Project::new(&SMALL.replace("3000", "1e12"));
+        let mark = format!("--run-id=ranks{}", std::process::id());
+        let Some(mut two) = on_ranks(2, project.learn(&mark)) else { return };
+        let mut job = two.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+        let mut lines = BufReader::new(job.stdout.take().unwrap()).lines().map(Result::unwrap);
+        assert!(lines.any(|line| line.contains("Exported")));
+        let ranks = format!("^[^ ]*lanista learn config.yaml {mark} ");
+        assert!(Command::new("pkill").args(["-KILL", victim, "--full", &ranks]).status().unwrap().success());
+        lines.for_each(drop);
+        // Open MPI's status for a job that outlasts its time limit is 110.
+        assert!(!matches!(job.wait().unwrap().code(), Some(0 | 110)));
+
+        let folder = format!("results/{}/Pendulum", &mark["--run-id=".len()..]);
+        let step = project.newest(&folder).progress.step;
+        project.configure(&SMALL.replace("3000", &(step + 1000).to_string()));
+        expect(
+            project.learn(&format!("{mark} --resume")),
+            0,
+            &format!("Resuming training from step {step}."),
+        );
+        assert!(project.newest(&folder).progress.step >= step + 1000);
     }
 }
 
