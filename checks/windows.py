@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -47,6 +48,33 @@ def test_exe_players_are_found_without_the_extension_and_ctrl_c_saves(folder):
     trainer.send_signal(2)
     assert "Learning was interrupted" in finish(trainer)
     assert (folder / "results" / "ré sumé" / "Pendulum.onnx").exists()
+
+
+def hold_open(path):
+    """Opens a file as an importer or virus scanner does, without letting others delete it, until its input ends."""
+    command = ["wine", "cmd", "/c", f"(echo held 1>&2 & set /p line=) >>{path.name}"]
+    holder = subprocess.Popen(command, cwd=path.parent, env=WINE, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
+    next(line for line in holder.stderr if b"held" in line)
+    return holder
+
+
+def test_a_model_that_is_held_open_stays_whole_and_is_replaced_once_let_go(folder):
+    (folder / "Assets").mkdir()
+    model = folder / "Assets" / "Pendulum.onnx"
+    model.write_text("old")
+    settings = {"max_steps": 1e12, "checkpoint_interval": 5000}
+    (folder / "config.yaml").write_text(json.dumps({"default_settings": settings}))
+    holder = hold_open(model)
+    trainer = start(folder, "learn", "config.yaml", "--export-to=Assets", f"--base-port={free_port()}", "--env", EXE)
+    assert "Pendulum.onnx" in until(trainer, "cannot write")
+    assert model.read_text() == "old"
+
+    trainer.send_signal(2)
+    time.sleep(1)
+    holder.communicate(b"\r\n")
+    finish(trainer)
+    assert list(model.parent.iterdir()) == [model]
+    assert model.read_bytes() == (folder / "results" / "ppo" / "Pendulum.onnx").read_bytes()
 
 
 @needs_shared
