@@ -110,14 +110,16 @@ impl Workload {
         }) / steps
     }
 
-    pub fn time_step_of_two_replicas(&self) -> Duration {
+    pub fn time_step_of_two_replicas(&self, round_gradients: bool) -> Duration {
         let ((program, weights), rows) = (self.trace(), self.batch / 2);
         let mut parallel = DataParallel::new(weights, &[Device::Cpu(0), Device::Cpu(1)]);
         median(|| {
             let stepped = parallel.run(|weights, replica| {
                 let executor = replica.context.get_or_insert_with("executor", || {
-                    let mut executor =
-                        Executor::with_options(&program, Options { replicated: true, ..Options::default() });
+                    let mut executor = Executor::with_options(
+                        &program,
+                        Options { replicated: true, round_gradients, ..Options::default() },
+                    );
                     self.fill(&mut executor, rows);
                     executor
                 });

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use lanista_graph::{Buffer, Distribution, NoiseKey, Param, Program, Weights};
 
-use crate::cpu::{Cpu, Instructions};
+use crate::cpu::{Cpu, Instructions, Meeting};
 use crate::gpu::{Gpu, Runner};
-use crate::plan::Plan;
+use crate::plan::{Plan, Step};
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
@@ -17,6 +17,8 @@ pub enum RunError {
     MissingParam(String),
     #[error("the program assigns parameters, so it needs `step` rather than `run`")]
     ReadOnlyWeights,
+    #[error("this executor takes only whole batches")]
+    Indivisible,
     #[error("{index} is not the index of one of {rows} rows")]
     Index { index: f32, rows: usize },
     #[error("the GPU {name} failed: {cause}")]
@@ -33,8 +35,10 @@ pub trait Replicas {
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// Whether the program's steps will be given [`Replicas`].
+    /// Whether the program's steps will be given [`Replicas`], or their batches in pieces.
     pub replicated: bool,
+    /// Lets the large products of gradients round their operands to `bfloat16`, where the processor is faster for it.
+    pub round_gradients: bool,
     pub instructions: Instructions,
     /// `None` runs on the calling thread.
     pub gpu: Option<Gpu>,
@@ -89,7 +93,7 @@ impl Executor {
         };
         let back_end = match options.gpu {
             Some(gpu) => BackEnd::Gpu(Runner::new(&plan, gpu).into()),
-            None => BackEnd::Cpu(Cpu::new(&plan, options.instructions).into()),
+            None => BackEnd::Cpu(Cpu::new(&plan, options.instructions, options.round_gradients).into()),
         };
         Executor { totals: vec![0.0; plan.outputs.len()], plan, feed, back_end }
     }
@@ -168,6 +172,29 @@ impl Executor {
         self.execute(Access::Write(weights), replicas)
     }
 
+    /// Whether [`Executor::accumulate`] works: on the CPU, if `replicated`, and if no all-reduce needs another.
+    pub fn takes_pieces(&self) -> bool {
+        let exchanges = self.plan.steps.iter().filter(|step| matches!(step, Step::AllReduce(_)));
+        matches!(self.back_end, BackEnd::Cpu(_)) && exchanges.count() == 1
+    }
+
+    /// Takes the inputs as one piece of a batch, which is `share` of it. The next step brings the rest, and its
+    /// all-reduces start from the mean over all pieces. Smaller pieces need less memory, and stay in cache.
+    pub fn accumulate(&mut self, weights: &Weights, share: f32) -> Result<(), RunError> {
+        self.prepare(weights)?;
+        match (self.takes_pieces(), &mut self.back_end) {
+            (true, BackEnd::Cpu(cpu)) => {
+                cpu.run(&self.plan, &self.feed, Access::Read(weights), Meeting::Keep(share))
+            }
+            _ => Err(RunError::Indivisible),
+        }
+    }
+
+    /// The bytes that a run on the present inputs needs, not counting those that it needs for any inputs.
+    pub fn batch_bytes(&mut self) -> Result<usize, RunError> {
+        self.measure_extents().map(|()| 4 * self.plan.floats_for(&self.feed.extents))
+    }
+
     /// Completes the queued steps. `totals` gets each output's first element, summed over them.
     pub fn settle(&mut self, weights: &mut Weights, totals: impl FnOnce(&[f64])) -> Result<(), RunError> {
         self.collect(Access::Write(weights), totals)
@@ -182,18 +209,21 @@ impl Executor {
         Ok(())
     }
 
-    fn execute(&mut self, access: Access<'_>, replicas: Option<&mut dyn Replicas>) -> Result<(), RunError> {
-        if let Some(missing) = self.plan.params.iter().find(|param| access.weights().try_get(param).is_none())
-        {
+    fn prepare(&mut self, weights: &Weights) -> Result<(), RunError> {
+        if let Some(missing) = self.plan.params.iter().find(|param| weights.try_get(param).is_none()) {
             return Err(RunError::MissingParam(missing.name().to_owned()));
         }
-        self.measure_extents()?;
         self.feed.runs += 1;
+        self.measure_extents()
+    }
+
+    fn execute(&mut self, access: Access<'_>, replicas: Option<&mut dyn Replicas>) -> Result<(), RunError> {
+        self.prepare(access.weights())?;
         let cpu = match &mut self.back_end {
             BackEnd::Gpu(runner) => return runner.submit(&self.plan, &self.feed, access.weights(), replicas),
             BackEnd::Cpu(cpu) => cpu,
         };
-        cpu.run(&self.plan, &self.feed, access, replicas)?;
+        cpu.run(&self.plan, &self.feed, access, Meeting::Combine(replicas))?;
         for (position, total) in self.totals.iter_mut().enumerate() {
             *total +=
                 cpu.output(&self.plan, &self.feed, position).first().map_or(0.0, |&first| f64::from(first));

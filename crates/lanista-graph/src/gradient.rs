@@ -18,7 +18,8 @@ impl<'g> Value<'g> {
         }
 
         let mut totals: Vec<Option<Self>> = vec![None; nodes.len()];
-        totals[self.id] = Some(graph.scalar(1.0).broadcast_to(self.shape()));
+        let one = graph.scalar(1.0);
+        totals[self.id] = Some(one.broadcast_to(self.shape()));
         for (id, node) in nodes.iter().enumerate().rev() {
             let Some(upstream) = totals[id] else { continue };
             let operands: Vec<Self> = node.operands.iter().map(|&id| Value { graph, id }).collect();
@@ -41,6 +42,7 @@ impl<'g> Value<'g> {
                 *total = Some(total.map_or(gradient, |sum| sum + gradient));
             }
         }
+        graph.mark_gradient(one.id);
         let total = |source: &Self| totals.get(source.id).copied().flatten();
         let zeros = |source: &Self| graph.scalar(0.0).broadcast_to(source.shape());
         sources.iter().map(|source| total(source).unwrap_or_else(|| zeros(source))).collect()

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::ops::Range;
 
 use crate::{Dim, Distribution, Extent, Op, Param, Shape, Tensor, Unary, Value};
 
@@ -40,6 +41,7 @@ pub struct Program {
     assignments: Vec<(Param, NodeId)>,
     extents: Vec<Extent>,
     noise_streams: usize,
+    gradients: Vec<Range<NodeId>>,
 }
 
 impl Program {
@@ -67,6 +69,11 @@ impl Program {
 
     pub fn noise_streams(&self) -> usize {
         self.noise_streams
+    }
+
+    /// Whether [`Value::gradients`] made this node.
+    pub fn is_gradient(&self, id: NodeId) -> bool {
+        self.gradients.iter().any(|nodes| nodes.contains(&id))
     }
 
     /// Roughly the work of one run in which every extent is `extent`: the multiply-adds of its products.
@@ -196,6 +203,12 @@ impl Graph {
 
     pub(crate) fn node(&self, id: NodeId) -> Node {
         self.program.borrow().nodes[id].clone()
+    }
+
+    /// Marks the nodes from `first` on.
+    pub(crate) fn mark_gradient(&self, first: NodeId) {
+        let program = &mut *self.program.borrow_mut();
+        program.gradients.push(first..program.nodes.len());
     }
 
     pub(crate) fn shape_of(&self, id: NodeId) -> Shape {

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use lanista_graph::Buffer;
 
-use super::math::{add_scaled, dot};
+use super::math::{Floats, dot, load, splat, store};
 use super::movement::runs;
 use super::reduce::softmax;
 
@@ -21,40 +21,78 @@ pub struct Attention<'a> {
 }
 
 impl Attention<'_> {
-    /// One head's part of a row, in a matrix with `stride` elements to a row.
+    /// Fills `out` `[head, row, other]` with the product of each row's part in `a` and each other's in `b`.
     #[inline(always)]
-    fn part(&self, row: usize, head: usize, stride: usize) -> Range<usize> {
-        let size = self.width / self.heads;
-        row * stride + head * size..row * stride + (head + 1) * size
-    }
-
-    /// The weights `[query, head, key]` within one run.
-    #[inline(always)]
-    fn weigh<S: Simd>(&self, simd: S, run: &Range<usize>, weights: &mut Buffer) {
-        weights.set_len(run.len() * self.heads * run.len());
-        for (at, scores) in weights.chunks_exact_mut(run.len()).enumerate() {
-            let (query, head) = (run.start + at / self.heads, at % self.heads);
-            let query = &self.queries[self.part(query, head, self.width)];
-            for (score, key) in scores.iter_mut().zip(run.clone()) {
-                *score = self.scale * dot(simd, query, &self.keys[self.part(key, head, self.width)]);
+    fn compare<S: Simd>(
+        &self,
+        simd: S,
+        run: &Range<usize>,
+        [a, b]: [&[f32]; 2],
+        scale: f32,
+        out: &mut Buffer,
+    ) {
+        let (width, size) = (self.width, self.width / self.heads);
+        out.set_len(self.heads * run.len() * run.len());
+        let (out, mut at) = (&mut out[..], 0);
+        for head in 0..self.heads {
+            for row in run.clone() {
+                let own = &a[row * width + head * size..][..size];
+                for other in run.clone() {
+                    out[at] = scale * dot(simd, own, &b[other * width + head * size..]);
+                    at += 1;
+                }
             }
         }
+    }
+
+    /// The weights `[head, query, key]` within one run.
+    #[inline(always)]
+    fn weigh<S: Simd>(&self, simd: S, run: &Range<usize>, weights: &mut Buffer) {
+        self.compare(simd, run, [self.queries, self.keys], self.scale, weights);
         softmax(simd, weights, run.len());
     }
+
+    /// Sets each row of the run in `out` to a sum of its rows in `source`, by `weights` or by their transpose.
+    #[inline(always)]
+    fn mix<S: Simd>(
+        &self,
+        simd: S,
+        run: &Range<usize>,
+        weights: Weights<'_>,
+        source: &[f32],
+        out: &mut [f32],
+        stride: usize,
+    ) {
+        let (len, size) = (run.len(), self.width / self.heads);
+        let (weights, [by_row, by_other]) = match weights {
+            Weights::Plain(weights) => (weights, [len, 1]),
+            Weights::Transposed(weights) => (weights, [1, len]),
+        };
+        for (head, weights) in weights.chunks_exact(len * len).enumerate() {
+            for column in (head * size..(head + 1) * size).step_by(Floats::<S>::LEN) {
+                for row in 0..len {
+                    let mut sum = splat(simd, 0.0);
+                    for other in 0..len {
+                        let part = load(simd, &source[(run.start + other) * self.width + column..]);
+                        sum = part.mul_add(weights[row * by_row + other * by_other], sum);
+                    }
+                    store(simd, sum, &mut out[(run.start + row) * stride..][column..(head + 1) * size]);
+                }
+            }
+        }
+    }
+}
+
+enum Weights<'w> {
+    Plain(&'w [f32]),
+    Transposed(&'w [f32]),
 }
 
 #[simd]
 pub fn forward<S: Simd>(simd: S, of: &Attention<'_>, weights: &mut Buffer, out: &mut [f32]) {
-    out.fill(0.0);
     for run in runs(of.owners) {
         of.weigh(simd, &run, weights);
-        for (at, weights) in weights.chunks_exact(run.len()).enumerate() {
-            let (query, head) = (run.start + at / of.heads, at % of.heads);
-            let out = &mut out[of.part(query, head, of.width)];
-            for (&weight, key) in weights.iter().zip(run.clone()) {
-                add_scaled(simd, out, weight, &of.values[of.part(key, head, of.width)]);
-            }
-        }
+        of.mix(simd, &run, Weights::Plain(weights), of.values, out, of.width);
     }
 }
 
@@ -68,30 +106,15 @@ pub fn backward<S: Simd>(
     out: &mut [f32],
 ) {
     let ([weights, slopes], width) = (scratch, of.width);
-    out.fill(0.0);
     for run in runs(of.owners) {
         of.weigh(simd, &run, weights);
-        slopes.set_len(run.len());
-        for (at, weights) in weights.chunks_exact(run.len()).enumerate() {
-            let (query, head) = (run.start + at / of.heads, at % of.heads);
-            let upstream = &upstream[of.part(query, head, width)];
-            let mut mean_slope = 0.0;
-            for (i, key) in run.clone().enumerate() {
-                slopes[i] = dot(simd, upstream, &of.values[of.part(key, head, width)]);
-                mean_slope += weights[i] * slopes[i];
-            }
-            for (i, key) in run.clone().enumerate() {
-                let score_slope = of.scale * weights[i] * (slopes[i] - mean_slope);
-                let (for_query, for_key) = (of.part(query, head, 3 * width), of.part(key, head, 3 * width));
-                add_scaled(simd, &mut out[for_query], score_slope, &of.keys[of.part(key, head, width)]);
-                add_scaled(
-                    simd,
-                    &mut out[width..][for_key.clone()],
-                    score_slope,
-                    &of.queries[of.part(query, head, width)],
-                );
-                add_scaled(simd, &mut out[2 * width..][for_key], weights[i], upstream);
-            }
+        of.compare(simd, &run, [upstream, of.values], of.scale, slopes);
+        for (weights, slopes) in weights.chunks_exact(run.len()).zip(slopes.chunks_exact_mut(run.len())) {
+            let mean = dot(simd, weights, slopes);
+            slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = weight * (*slope - mean));
         }
+        of.mix(simd, &run, Weights::Plain(slopes), of.keys, out, 3 * width);
+        of.mix(simd, &run, Weights::Transposed(slopes), of.queries, &mut out[width..], 3 * width);
+        of.mix(simd, &run, Weights::Transposed(weights), upstream, &mut out[2 * width..], 3 * width);
     }
 }

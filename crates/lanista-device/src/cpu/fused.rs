@@ -1,5 +1,7 @@
 //! Runs a fused step a block at a time, so that its intermediate values never leave the first-level cache.
 
+use std::ops::Range;
+
 use fearless_simd::{Level, dispatch, prelude::*};
 use fearless_simd_macros::simd;
 use lanista_graph::{Binary, Buffer, Dim, LINE, Unary};
@@ -10,6 +12,8 @@ use crate::plan::{Fused, Place, Run, Stretch, Term};
 
 /// Elements per block: enough to hide the cost of picking each instruction.
 const BLOCK: usize = 512;
+/// A buffer of more elements than this is not expected in cache.
+const LARGE: usize = 32 * 1024;
 
 /// Where an instruction finds a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -113,7 +117,23 @@ impl Loop {
     }
 
     pub fn run(&self, memory: &mut Memory<'_, '_>, registers: &mut Registers) {
+        self.run_part(memory, registers, 0..self.count.resolve(&memory.feed.extents), None);
+    }
+
+    /// Runs on the elements of `part`, which must start and end at whole lines or the ends. `given` is a term, and
+    /// just these elements of it.
+    pub fn run_part(
+        &self,
+        memory: &mut Memory<'_, '_>,
+        registers: &mut Registers,
+        part: Range<usize>,
+        given: Option<(usize, &Buffer)>,
+    ) {
         let count = self.count.resolve(&memory.feed.extents);
+        assert!(
+            part.start.is_multiple_of(LINE)
+                && (part.end == count || part.end < count && part.end.is_multiple_of(LINE))
+        );
         let padded = count.next_multiple_of(LINE);
         registers.blocks.set_len(self.registers * BLOCK);
         let blocks = registers.blocks.as_mut_ptr();
@@ -130,6 +150,11 @@ impl Loop {
             }
         }
         for (at, location) in self.locations.iter().enumerate() {
+            if let Some((_, elements)) = given.filter(|&(term, _)| term == at) {
+                let first = elements.padded()[..part.len().next_multiple_of(LINE)].as_ptr().cast_mut();
+                streams[at] = Stream { start: first.wrapping_sub(part.start), follows: 1, step: 1 };
+                continue;
+            }
             streams[at] = match *location {
                 Location::Write(_) => continue,
                 Location::Register(index) => register(index, 1),
@@ -153,7 +178,7 @@ impl Loop {
                 }
             };
         }
-        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, count, memory));
+        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, part, count > LARGE, memory));
     }
 }
 
@@ -238,14 +263,20 @@ fn run_blocks<S: Simd>(
     simd: S,
     instructions: &[Instruction],
     streams: &[Stream],
-    count: usize,
+    part: Range<usize>,
+    is_large: bool,
     memory: &Memory<'_, '_>,
 ) {
     let lanes = Floats::<S>::LEN;
     let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
-    for first in (0..count).step_by(BLOCK) {
-        let len = BLOCK.min(count - first);
+    for first in part.clone().step_by(BLOCK) {
+        let len = BLOCK.min(part.end - first);
+        let mut upcoming = streams.iter().filter(|stream| is_large && stream.follows == 1);
         for Instruction { code, operands, result } in instructions {
+            // Each instruction fetches one buffer's next block, so that memory works while the rest compute.
+            if let Some(stream) = upcoming.next() {
+                math::prefetch(stream.at_block(first + BLOCK).start, BLOCK);
+            }
             let sources = [streams[operands[0]], streams[operands[1]], streams[operands[2]]];
             let result = streams[*result].at_block(first);
             macro_rules! each {

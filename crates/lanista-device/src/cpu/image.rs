@@ -2,10 +2,10 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 use fearless_simd_macros::simd;
-use lanista_graph::{Buffer, Window};
+use lanista_graph::{Buffer, LINE, Window};
 
-use super::gemm::{Gemm, Matrix, Scattered, Start};
-use super::math::add_scaled;
+use super::gemm::{Gemm, Matrix, Scattered, Singles, Start};
+use super::math::{Floats, add, load};
 use super::movement::{copy_rows, transpose};
 
 /// Small images are taken several at a time, until they make about this many rows of a product.
@@ -59,13 +59,14 @@ pub struct Images {
     padded: Buffer,
     patches: Buffer,
     filter: Buffer,
+    paired: [Buffer; 2],
     winners: Vec<u32>,
 }
 
 impl Images {
     pub fn new(level: Level) -> Images {
-        let [padded, patches, filter] = Default::default();
-        Images { level, places: Vec::new(), patch: Vec::new(), padded, patches, filter, winners: Vec::new() }
+        let (places, patch, padded, patches, filter, paired, winners) = Default::default();
+        Images { level, places, patch, padded, patches, filter, paired, winners }
     }
 
     /// Fills the offset tables for a group of images. Returns the group's size and each image's places.
@@ -101,7 +102,7 @@ impl Images {
             let data = pad(geometry, images, &mut self.padded);
             let patches =
                 Scattered { data, rows: &self.places[..out.len() / filter.columns], depth: &self.patch };
-            gemm.multiply_scattered(patches, filter, start, out);
+            gemm.multiply_scattered(Singles, patches, filter, start, out);
         }
     }
 
@@ -116,13 +117,31 @@ impl Images {
         let (group, per_image) = self.prepare(geometry);
         let filters = out.len() / self.patch.len();
         out.fill(0.0);
+        // Rounded operands pair each image with another, so a product takes two groups.
+        let group = group << usize::from(gemm.pairs.is_some());
         for (images, upstream) in
             images.chunks(group * geometry.image_len()).zip(upstream.chunks(group * per_image * filters))
         {
-            let upstream = Matrix::new(upstream, upstream.len() / filters, filters);
-            let data = pad(geometry, images, &mut self.padded);
-            let patches = Scattered { data, rows: &self.patch, depth: &self.places[..upstream.rows] };
-            gemm.multiply_scattered(patches, upstream, Start::Result, out);
+            let (count, padded) =
+                (images.len() / geometry.image_len(), pad(geometry, images, &mut self.padded));
+            let patches =
+                |data, rows: usize| Scattered { data, rows: &self.patch, depth: &self.places[..rows] };
+            let Some(pairs) = gemm.pairs else {
+                let upstream = Matrix::new(upstream, count * per_image, filters);
+                gemm.multiply_scattered(
+                    Singles,
+                    patches(padded, upstream.rows),
+                    upstream,
+                    Start::Result,
+                    out,
+                );
+                continue;
+            };
+            let [left, right] = &mut self.paired;
+            pairs.make(padded, count, geometry.padded_len(), left);
+            pairs.make(upstream, count, per_image * filters, right);
+            let upstream = Matrix::new(right, right.len() / filters, filters);
+            gemm.multiply_scattered(pairs, patches(left, upstream.rows), upstream, Start::Result, out);
         }
     }
 
@@ -137,6 +156,25 @@ impl Images {
         let (group, per_image) = self.prepare(geometry);
         let (patch, filters) = (self.patch.len(), filter.len() / self.patch.len());
         self.filter.set_len(filter.len());
+        // A convolution that keeps the image's size is undone by another, with each tap mirrored and transposed.
+        if geometry.window.stride == 1 && geometry.window.size == 2 * geometry.window.padding + 1 {
+            let (mut mirrored, channels) = (std::mem::take(&mut self.filter), geometry.channels);
+            for (tap, mirror) in
+                filter.chunks(channels * filters).zip(mirrored.rchunks_mut(channels * filters))
+            {
+                dispatch!(self.level, simd => transpose(simd, tap, filters, [channels, filters], mirror, channels));
+            }
+            self.convolve(
+                gemm,
+                Geometry { channels: filters, ..geometry },
+                upstream,
+                &mirrored,
+                Start::Zero,
+                out,
+            );
+            self.filter = mirrored;
+            return;
+        }
         dispatch!(self.level, simd => transpose(simd, filter, filters, [patch, filters], &mut self.filter, patch));
         let filter = Matrix::new(&self.filter, filters, patch);
         for (upstream, out) in
@@ -168,13 +206,13 @@ impl Images {
         mut visit: impl FnMut(usize, usize),
     ) {
         let (_, per_image) = self.prepare(geometry);
-        self.winners.resize(per_image * geometry.channels, 0);
-        self.padded.set_len(geometry.channels);
+        let pooled = per_image * geometry.channels;
+        self.winners.resize(pooled + LINE, 0);
         for (index, image) in images.chunks_exact(geometry.image_len()).enumerate() {
-            let (places, largest) = (&self.places[..per_image], &mut *self.padded);
-            dispatch!(self.level, simd => find_maxima(simd, image, places, &self.patch, largest, &mut self.winners));
-            for (at, &winner) in self.winners.iter().enumerate() {
-                visit(index * self.winners.len() + at, index * image.len() + winner as usize);
+            let (places, channels) = (&self.places[..per_image], geometry.channels);
+            dispatch!(self.level, simd => find_maxima(simd, image, places, &self.patch, channels, &mut self.winners));
+            for (at, &winner) in self.winners[..pooled].iter().enumerate() {
+                visit(index * pooled + at, index * image.len() + winner as usize);
             }
         }
     }
@@ -200,29 +238,33 @@ fn add_patches<S: Simd>(simd: S, geometry: Geometry, patches: &[f32], places: &[
     for (patch, place) in patches.chunks_exact(size * run).zip(places) {
         for row in 0..size {
             let target = &mut images[place + row * geometry.padded_row()..][..run];
-            add_scaled(simd, target, 1.0, &patch[row * run..][..run]);
+            add(simd, target, &patch[row * run..][..run]);
         }
     }
 }
 
-/// The first largest element wins, as in PyTorch.
+/// The first largest element wins, as in PyTorch. Lanes past a pixel's channels are overwritten by the next pixel's.
 #[simd]
 fn find_maxima<S: Simd>(
-    _: S,
+    simd: S,
     image: &[f32],
     places: &[usize],
     patch: &[usize],
-    largest: &mut [f32],
+    channels: usize,
     winners: &mut [u32],
 ) {
-    let channels = largest.len();
-    for (&place, winners) in places.iter().zip(winners.chunks_exact_mut(channels)) {
-        for (tap, offset) in patch.iter().step_by(channels).enumerate() {
-            let pixel = image[place + offset..][..channels].iter().zip((place + offset) as u32..);
-            for ((largest, winner), (&value, at)) in largest.iter_mut().zip(winners.iter_mut()).zip(pixel) {
-                let wins = tap == 0 || value > *largest;
-                (*largest, *winner) = if wins { (value, at) } else { (*largest, *winner) };
+    let lanes = S::u32s::from_fn(simd, |lane| lane as u32);
+    for (pooled, &place) in places.iter().enumerate() {
+        for channel in (0..channels).step_by(Floats::<S>::LEN) {
+            let first = place + channel;
+            let (mut largest, mut winner) = (load(simd, &image[first..]), lanes + first as u32);
+            for tap in (channels..patch.len()).step_by(channels) {
+                let (at, values) =
+                    (lanes + (first + patch[tap]) as u32, load(simd, &image[first + patch[tap]..]));
+                let wins = values.simd_gt(largest);
+                (largest, winner) = (wins.select(values, largest), wins.select(at, winner));
             }
+            winner.store_slice(&mut winners[pooled * channels + channel..][..Floats::<S>::LEN]);
         }
     }
 }

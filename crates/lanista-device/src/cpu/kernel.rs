@@ -1,5 +1,7 @@
 //! Picks the kernel for each operation that is not fused.
 
+use std::ops::Range;
+
 use fearless_simd::{Level, dispatch};
 use lanista_graph::{Buffer, Dim, Op, Reduction, Shape, Tensor, Window};
 
@@ -14,7 +16,7 @@ use crate::plan::Operand;
 /// The working space of all kernels.
 pub struct Kernels {
     level: Level,
-    gemm: Gemm,
+    pub gemm: Gemm,
     images: Images,
     sequences: lstm::Sequences,
     scratch: [Buffer; 2],
@@ -57,6 +59,15 @@ impl Kernels {
                 memory.feed.draw(distribution, stream, count(shape.get(1..).unwrap_or_default()), out);
             }
 
+            // Such as channels-last images to channels-first, and back.
+            Op::Transpose(ref order) if swapped_blocks(order).is_some() => {
+                let [rows, columns] =
+                    swapped_blocks(order).unwrap_or_default().map(|axes| count(&shape_of(0)[axes]));
+                for (from, to) in x(0).chunks_exact(rows * columns).zip(out.chunks_exact_mut(rows * columns))
+                {
+                    dispatch!(*level, simd => movement::transpose(simd, from, columns, [rows, columns], to, rows));
+                }
+            }
             Op::Transpose(ref order) => {
                 let [lengths, strides] = axes;
                 lengths.splice(.., shape.iter().map(|&dim| count(&[dim])));
@@ -174,4 +185,11 @@ impl Kernels {
         }
         Ok(())
     }
+}
+
+/// If an order only swaps the last two runs of axes, those runs.
+fn swapped_blocks(order: &[usize]) -> Option<[Range<usize>; 2]> {
+    let first = (0..order.len()).find(|&axis| order[axis] != axis)?;
+    let [rows, columns] = [first..order[first], order[first]..order.len()];
+    order[first..].iter().copied().eq(columns.clone().chain(rows.clone())).then_some([rows, columns])
 }

@@ -13,6 +13,55 @@ pub fn splat<S: Simd>(simd: S, value: f32) -> Floats<S> {
     Floats::<S>::splat(simd, value)
 }
 
+/// A vector from the start of `values`, filled up with zeros if there are too few.
+#[inline(always)]
+pub fn load<S: Simd>(simd: S, values: &[f32]) -> Floats<S> {
+    if let Some(whole) = values.get(..Floats::<S>::LEN) {
+        return Floats::<S>::from_slice(simd, whole);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = simd.level().as_avx512() {
+        // SAFETY: the token proves AVX-512, and the mask leaves out every lane past the end of `values`.
+        let masked =
+            unsafe { std::arch::x86_64::_mm512_maskz_loadu_ps((1 << values.len()) - 1, values.as_ptr()) };
+        return Floats::<S>::from_slice(simd, fearless_simd::f32x16::simd_from(avx512, masked).as_slice());
+    }
+    Floats::<S>::from_fn(simd, |lane| values.get(lane).copied().unwrap_or(0.0))
+}
+
+/// Stores as many lanes as `target` has room for.
+#[inline(always)]
+pub fn store<S: Simd>(simd: S, vector: Floats<S>, target: &mut [f32]) {
+    if let Some(whole) = target.get_mut(..Floats::<S>::LEN) {
+        return vector.store_slice(whole);
+    }
+    #[cfg(target_arch = "x86_64")]
+    if let Some(avx512) = simd.level().as_avx512() {
+        let (lanes, mask) =
+            (fearless_simd::f32x16::from_slice(avx512, vector.as_slice()), (1 << target.len()) - 1);
+        // SAFETY: as in `load`.
+        return unsafe { std::arch::x86_64::_mm512_mask_storeu_ps(target.as_mut_ptr(), mask, lanes.into()) };
+    }
+    // Counting to a constant keeps the compiler from calling `memcpy` for these few.
+    for (lane, &value) in vector.as_slice().iter().enumerate() {
+        if let Some(target) = target.get_mut(lane) {
+            *target = value;
+        }
+    }
+}
+
+/// Asks for `len` elements from `start` on to be brought into cache. The address need not be valid.
+#[inline(always)]
+pub fn prefetch(start: *const f32, len: usize) {
+    for _address in (0..len).step_by(LINE).map(|at| start.wrapping_add(at)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch reads nothing and cannot fault, and every x86-64 has the instruction.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast())
+        };
+    }
+}
+
 /// The polynomial with these coefficients, highest power first.
 #[inline(always)]
 fn horner<S: Simd, const N: usize>(simd: S, x: Floats<S>, coefficients: [f32; N]) -> Floats<S> {
@@ -82,51 +131,30 @@ pub enum Function {
 impl Function {
     #[inline(always)]
     pub fn apply<S: Simd>(self, simd: S, values: &mut [f32]) {
-        let lanes = Floats::<S>::LEN;
-        let mut chunks = values.chunks_exact_mut(lanes);
-        for chunk in &mut chunks {
-            self.apply_to_vector(simd, chunk);
+        for chunk in values.chunks_mut(Floats::<S>::LEN) {
+            let x = load(simd, chunk);
+            let y = match self {
+                Function::Exp => exp(simd, x),
+                Function::Sigmoid => sigmoid(simd, x),
+                Function::Tanh => tanh(simd, x),
+            };
+            store(simd, y, chunk);
         }
-        let rest = chunks.into_remainder();
-        if !rest.is_empty() {
-            let mut padded = [0.0; LINE];
-            padded[..rest.len()].copy_from_slice(rest);
-            self.apply_to_vector(simd, &mut padded[..lanes]);
-            rest.copy_from_slice(&padded[..rest.len()]);
-        }
-    }
-
-    #[inline(always)]
-    fn apply_to_vector<S: Simd>(self, simd: S, values: &mut [f32]) {
-        let x = Floats::<S>::from_slice(simd, values);
-        let y = match self {
-            Function::Exp => exp(simd, x),
-            Function::Sigmoid => sigmoid(simd, x),
-            Function::Tanh => tanh(simd, x),
-        };
-        y.store_slice(values);
     }
 }
 
 #[inline(always)]
 pub fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
-    let (a, b) = (a.chunks_exact(Floats::<S>::LEN), b.chunks_exact(Floats::<S>::LEN));
-    let rest: f32 = a.remainder().iter().zip(b.remainder()).map(|(a, b)| a * b).sum();
     let mut sum = splat(simd, 0.0);
-    for (a, b) in a.zip(b) {
-        sum = Floats::<S>::from_slice(simd, a).mul_add(Floats::<S>::from_slice(simd, b), sum);
+    for at in (0..a.len()).step_by(Floats::<S>::LEN) {
+        sum = load(simd, &a[at..]).mul_add(load(simd, &b[..a.len()][at..]), sum);
     }
-    sum.reduce_sum() + rest
+    sum.reduce_sum()
 }
 
-/// `sum += factor * x`.
 #[inline(always)]
-pub fn add_scaled<S: Simd>(simd: S, sum: &mut [f32], factor: f32, x: &[f32]) {
-    let (mut sum, mut x) = (sum.chunks_exact_mut(Floats::<S>::LEN), x.chunks_exact(Floats::<S>::LEN));
-    for (sum, x) in (&mut sum).zip(&mut x) {
-        Floats::<S>::from_slice(simd, x).mul_add(factor, Floats::<S>::from_slice(simd, sum)).store_slice(sum);
-    }
-    for (sum, x) in sum.into_remainder().iter_mut().zip(x.remainder()) {
-        *sum += factor * x;
+pub fn add<S: Simd>(simd: S, sum: &mut [f32], x: &[f32]) {
+    for (sum, x) in sum.chunks_mut(Floats::<S>::LEN).zip(x.chunks(Floats::<S>::LEN)) {
+        store(simd, load(simd, sum) + load(simd, x), sum);
     }
 }

@@ -10,10 +10,14 @@ mod lstm;
 mod math;
 mod movement;
 mod reduce;
+mod strips;
 
-use fearless_simd::Level;
+use fearless_simd::{Level, dispatch};
+use lanista_engine::Cause;
 use lanista_graph::Buffer;
 
+use self::gemm::Pairs;
+use self::strips::Strips;
 use crate::executor::{Access, Feed, Replicas, RunError};
 use crate::plan::{Operand, Place, Plan, Step};
 
@@ -29,6 +33,11 @@ impl Default for Instructions {
 }
 
 impl Instructions {
+    /// Whether [`Options::round_gradients`](crate::Options) changes anything with these.
+    pub fn can_round_gradients(self) -> bool {
+        Pairs::where_faster(self.0).is_some()
+    }
+
     /// Every set that this processor can run, so that tests can hold each to the same results.
     pub fn available() -> Vec<Instructions> {
         let best = Level::new();
@@ -46,7 +55,25 @@ pub struct Cpu {
     loops: Vec<fused::Loop>,
     registers: fused::Registers,
     kernels: kernel::Kernels,
-    exchanged: Vec<Buffer>,
+    strip: Buffer,
+    /// For the products of gradients.
+    pairs: Option<Pairs>,
+    exchange: Exchange,
+}
+
+/// What a run does at an all-reduce.
+pub enum Meeting<'r> {
+    /// Keeps this share of its operands for the next whole run, and stops.
+    Keep(f32),
+    Combine(Option<&'r mut dyn Replicas>),
+}
+
+struct Exchange {
+    level: Level,
+    buffers: Vec<Buffer>,
+    /// What earlier pieces of the batch have added up to, and their share of it.
+    kept: Vec<Buffer>,
+    kept_share: f32,
 }
 
 /// Everything that a step can read or write.
@@ -58,15 +85,17 @@ struct Memory<'a, 'w> {
 }
 
 impl Cpu {
-    pub fn new(plan: &Plan, Instructions(level): Instructions) -> Cpu {
+    pub fn new(plan: &Plan, Instructions(level): Instructions, round_gradients: bool) -> Cpu {
         let compile =
             |step: &Step| if let Step::Fused(fused) = step { Some(fused::Loop::new(fused)) } else { None };
         Cpu {
-            slots: vec![Buffer::default(); plan.slots],
+            slots: vec![Buffer::default(); plan.slots.len()],
             loops: plan.steps.iter().filter_map(compile).collect(),
             registers: fused::Registers::new(level),
             kernels: kernel::Kernels::new(level),
-            exchanged: Vec::new(),
+            strip: Buffer::default(),
+            pairs: Pairs::where_faster(level).filter(|_| round_gradients),
+            exchange: Exchange { level, buffers: Vec::new(), kept: Vec::new(), kept_share: 0.0 },
         }
     }
 
@@ -75,15 +104,31 @@ impl Cpu {
         plan: &Plan,
         feed: &Feed,
         access: Access<'_>,
-        mut replicas: Option<&mut dyn Replicas>,
+        mut meeting: Meeting<'_>,
     ) -> Result<(), RunError> {
         let _flush = denormals::Flush::new();
         let mut memory = Memory { plan, feed, access, slots: &mut self.slots };
-        let mut loops = self.loops.iter();
-        for step in &plan.steps {
+        // After a failure, nothing of this batch may reach the next.
+        let (mut loops, kept_share) = (self.loops.iter(), std::mem::take(&mut self.exchange.kept_share));
+        let mut strips = None::<Strips<'_>>;
+        for (at, step) in plan.steps.iter().enumerate() {
             match step {
-                Step::Fused(_) => loops.next().expect("one for each").run(&mut memory, &mut self.registers),
-                Step::Kernel { op, operands, result } => {
+                Step::Fused(_) => match (loops.next().expect("one for each"), strips.take()) {
+                    (step, Some(strips)) => strips.run(
+                        step,
+                        &mut memory,
+                        &mut self.registers,
+                        &mut self.kernels.gemm,
+                        &mut self.strip,
+                    ),
+                    (step, None) => step.run(&mut memory, &mut self.registers),
+                },
+                Step::Kernel { op, operands, result, is_gradient } => {
+                    strips = Strips::of(&plan.steps[at..], &feed.extents);
+                    if strips.is_some() {
+                        continue;
+                    }
+                    self.kernels.gemm.pairs = self.pairs.filter(|_| *is_gradient);
                     let mut out = std::mem::take(memory.slot(result.place));
                     out.set_len(result.shape.count().resolve(&feed.extents));
                     let outcome = self.kernels.run(op, operands, &result.shape, &memory, &mut out);
@@ -91,11 +136,16 @@ impl Cpu {
                     outcome?;
                 }
                 Step::AllReduce(pairs) => {
-                    self.exchanged
+                    let exchange = &mut self.exchange;
+                    exchange
+                        .buffers
                         .extend(pairs.iter().map(|(source, result)| memory.take_filled(source, *result)));
-                    let outcome = replicas.as_mut().map_or(Ok(()), |all| all.all_reduce(&mut self.exchanged));
-                    for ((_, result), buffer) in pairs.iter().zip(self.exchanged.drain(..)) {
+                    let outcome = exchange.hold(&mut meeting, kept_share);
+                    for ((_, result), buffer) in pairs.iter().zip(exchange.buffers.drain(..)) {
                         *memory.slot(*result) = buffer;
+                    }
+                    if let Meeting::Keep(_) = meeting {
+                        break;
                     }
                     outcome.map_err(RunError::Replicas)?;
                 }
@@ -111,6 +161,30 @@ impl Cpu {
             Place::Slot(slot) => &self.slots[slot],
             Place::Param(_) => unreachable!("the plan copies a parameter that is an output"),
         }
+    }
+}
+
+impl Exchange {
+    fn hold(&mut self, meeting: &mut Meeting<'_>, kept_share: f32) -> Result<(), Cause> {
+        self.kept.resize_with(self.buffers.len(), Buffer::default);
+        for (own, kept) in self.buffers.iter_mut().zip(&mut self.kept) {
+            match *meeting {
+                Meeting::Keep(_) if kept_share == 0.0 => std::mem::swap(own, kept),
+                Meeting::Keep(share) => {
+                    dispatch!(self.level, simd => reduce::blend(simd, kept, own, share / (share + kept_share)))
+                }
+                Meeting::Combine(_) if kept_share == 0.0 => {}
+                Meeting::Combine(_) => {
+                    dispatch!(self.level, simd => reduce::blend(simd, own, kept, kept_share))
+                }
+            }
+        }
+        match meeting {
+            Meeting::Keep(share) => self.kept_share = kept_share + *share,
+            Meeting::Combine(Some(replicas)) => replicas.all_reduce(&mut self.buffers)?,
+            Meeting::Combine(None) => {}
+        }
+        Ok(())
     }
 }
 

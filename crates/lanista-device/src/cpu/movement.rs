@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use lanista_graph::LINE;
 
-use super::math::{Floats, add_scaled, splat};
+use super::math::{Floats, add, splat};
 use crate::RunError;
 
 /// Writes the transpose of a `[rows, columns]` block. Each side has its own distance between rows.
@@ -84,7 +84,7 @@ pub fn scatter<S: Simd>(
     let rows = target.len() / width;
     target.fill(0.0);
     for (from, &index) in source.chunks_exact(width).zip(indices) {
-        add_scaled(simd, &mut target[row_index(index, rows)? * width..][..width], 1.0, from);
+        add(simd, &mut target[row_index(index, rows)? * width..][..width], from);
     }
     Ok(())
 }

@@ -51,6 +51,12 @@ pub fn sum<S: Simd>(simd: S, source: &[f32], len: usize, inner: usize, scale: f3
     }
 }
 
+/// Moves `mean` this share of the way to `other`.
+#[simd]
+pub fn blend<S: Simd>(_: S, mean: &mut [f32], other: &[f32], share: f32) {
+    mean.iter_mut().zip(other).for_each(|(mean, other)| *mean += share * (other - *mean));
+}
+
 /// Replaces each row of `width` with its softmax.
 #[simd]
 pub fn softmax<S: Simd>(simd: S, rows: &mut [f32], width: usize) {

@@ -39,6 +39,13 @@ impl Adapter {
         all.into_iter().filter(|adapter| Some(adapter.get_info().backend) == backend).map(Adapter).collect()
     }
 
+    /// False on a Linux machine with none of the device files that graphics drivers open, where [`Adapter::all`]
+    /// would load tens of megabytes of drivers to find only software.
+    pub fn may_be_hardware() -> bool {
+        let files = ["/dev/dri", "/dev/nvidiactl", "/dev/dxg"];
+        !cfg!(target_os = "linux") || files.iter().any(|file| std::path::Path::new(file).exists())
+    }
+
     /// Whether it is emulated on the CPU.
     pub fn is_software(&self) -> bool {
         self.0.get_info().device_type == DeviceType::Cpu

@@ -66,7 +66,7 @@ impl Lowered {
                     fused.stores.iter().for_each(|&(_, place)| this.need(place, fused.count));
                     this.kernels.push(Kernel::fused(fused));
                 }
-                Step::Kernel { op, operands, result } => {
+                Step::Kernel { op, operands, result, .. } => {
                     this.need(result.place, result.shape.count());
                     this.operation(op, operands, result);
                 }

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use lanista_graph::{Dim, Node, NodeId, Op, Param, Program, Shape, Tensor, Unary};
 
+use super::memory::reads;
 use super::{Fused, Operand, Place, Plan, Run, Step, Stretch, Term};
 
 #[derive(Default)]
@@ -16,12 +17,10 @@ struct Group {
 }
 
 struct Scheduler<'p> {
+    program: &'p Program,
     nodes: &'p [Node],
     /// The node whose data each node is.
     roots: Vec<NodeId>,
-    /// The live nodes that read each root.
-    users: Vec<Vec<NodeId>>,
-    is_output: Vec<bool>,
     open: Vec<Group>,
     plan: Plan,
 }
@@ -33,15 +32,12 @@ pub fn schedule(program: &Program, replicated: bool) -> Plan {
         let aliases = node.op.is_alias() || (node.op == Op::AllReduce && !replicated);
         roots.push(if aliases { roots[node.operands[0]] } else { id });
     }
-    let mut is_output = vec![false; nodes.len()];
-    program.outputs().iter().for_each(|&id| is_output[roots[id]] = true);
-    let mut live = is_output.clone();
+    let mut live = vec![false; nodes.len()];
+    program.outputs().iter().for_each(|&id| live[roots[id]] = true);
     program.assignments().iter().for_each(|&(_, id)| live[id] = true);
-    let mut users = vec![Vec::new(); nodes.len()];
     for (id, node) in nodes.iter().enumerate().rev() {
         for &operand in if live[id] { read_operands(node) } else { &[] } {
             live[roots[operand]] = true;
-            users[roots[operand]].push(id);
         }
     }
 
@@ -52,7 +48,7 @@ pub fn schedule(program: &Program, replicated: bool) -> Plan {
         noise_streams: program.noise_streams(),
         ..Plan::default()
     };
-    let mut scheduler = Scheduler { nodes, roots, users, is_output, open: Vec::new(), plan };
+    let mut scheduler = Scheduler { program, nodes, roots, open: Vec::new(), plan };
     (0..nodes.len()).filter(|&id| live[id]).for_each(|id| scheduler.add(id));
     program.outputs().iter().for_each(|&id| scheduler.add_output(id));
     program.assignments().iter().for_each(|(param, id)| scheduler.add_assignment(param, *id));
@@ -86,25 +82,19 @@ impl Scheduler<'_> {
         let mut operands: Vec<Operand> =
             read_operands(node).iter().map(|&operand| self.operand(operand)).collect();
         if node.op != Op::AllReduce {
-            let result = self.operand(id);
-            return self.plan.steps.push(Step::Kernel { op: node.op.clone(), operands, result });
+            let (result, is_gradient) = (self.operand(id), self.program.is_gradient(id));
+            return self.plan.steps.push(Step::Kernel { op: node.op.clone(), operands, result, is_gradient });
         }
-        // Neighbouring all-reduces become one exchange, unless one feeds the other.
-        let pair = (operands.remove(0), Place::Slot(id));
-        let exchange = self.plan.steps.iter().rposition(|step| matches!(step, Step::AllReduce(_)));
-        let unused_so_far = |(_, result): &(Operand, Place)| match *result {
-            Place::Slot(result) => {
-                self.users[result].iter().all(|&user| user > id) && !self.is_output[result]
-            }
-            _ => false,
-        };
-        let mut pairs = Vec::new();
-        if let Some(at) = exchange
-            && let Step::AllReduce(earlier) = &mut self.plan.steps[at]
-            && earlier.iter().all(unused_so_far)
+        // An exchange is put off until this one, unless something has needed its results.
+        let (pair, mut pairs) = ((operands.remove(0), Place::Slot(id)), Vec::new());
+        if let Some(at) = self.plan.steps.iter().rposition(|step| matches!(step, Step::AllReduce(_)))
+            && let [Step::AllReduce(earlier), later @ ..] = &mut self.plan.steps[at..]
         {
-            pairs = std::mem::take(earlier);
-            self.plan.steps.remove(at);
+            let mut needed = later.iter_mut().flat_map(reads).map(|place| *place).chain([pair.0.place]);
+            if !needed.any(|place| earlier.iter().any(|(_, result)| *result == place)) {
+                pairs = std::mem::take(earlier);
+                self.plan.steps.remove(at);
+            }
         }
         pairs.push(pair);
         self.plan.steps.push(Step::AllReduce(pairs));
@@ -146,6 +136,7 @@ impl Scheduler<'_> {
             count: source.shape.count(),
             terms,
             stores: vec![(1, target)],
+            streamed: None,
         }));
     }
 
@@ -186,7 +177,7 @@ impl Scheduler<'_> {
         let slots = group.members.iter().map(|&member| (member, Place::Slot(member)));
         let stores =
             slots.chain(group.assignments.iter().copied()).map(|(id, place)| (term_of[&id], place)).collect();
-        Fused { count: self.nodes[group.members[0]].shape.count(), terms, stores }
+        Fused { count: self.nodes[group.members[0]].shape.count(), terms, stores, streamed: None }
     }
 
     fn operand(&mut self, id: NodeId) -> Operand {

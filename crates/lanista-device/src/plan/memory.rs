@@ -48,7 +48,7 @@ pub fn assign_slots(plan: &mut Plan) {
         slots.free.extend(dying.iter().map(|value| slots.of_value[value]));
     }
     plan.outputs.iter_mut().for_each(|output| slots.rename(&mut output.place));
-    plan.slots = slots.sizes.len();
+    plan.slots = slots.sizes;
 }
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ fn value_in(place: &mut Place) -> Option<&mut usize> {
     }
 }
 
-fn reads(step: &mut Step) -> Vec<&mut Place> {
+pub fn reads(step: &mut Step) -> Vec<&mut Place> {
     fn loaded(term: &mut Term) -> Option<&mut Place> {
         if let Term::Load(place, _) = term { Some(place) } else { None }
     }

@@ -2,6 +2,7 @@
 
 mod fusion;
 mod memory;
+mod sinking;
 
 use lanista_graph::{Binary, Dim, Op, Param, Program, Shape, Tensor, Unary};
 
@@ -28,6 +29,7 @@ pub enum Step {
         op: Op,
         operands: Vec<Operand>,
         result: Operand,
+        is_gradient: bool,
     },
     Fused(Fused),
     /// Each source, combined over the replicas into a slot, which may be its own.
@@ -42,6 +44,8 @@ pub struct Fused {
     pub terms: Vec<Term>,
     /// Terms to write out. A parameter may be both loaded and stored: loads see its old value.
     pub stores: Vec<(usize, Place)>,
+    /// A term that loads what the step before makes, which is a product `aᵀ · b` that nothing else reads.
+    pub streamed: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -77,7 +81,8 @@ pub struct Plan {
     /// The parameters that a run writes.
     pub assigned: Vec<Param>,
     pub constants: Vec<Tensor>,
-    pub slots: usize,
+    /// The most that each slot holds.
+    pub slots: Vec<Dim>,
     pub extents: usize,
     pub noise_streams: usize,
 }
@@ -86,7 +91,14 @@ impl Plan {
     /// Unless `replicated`, an all-reduce is its operand and costs nothing.
     pub fn new(program: &Program, replicated: bool) -> Plan {
         let mut plan = fusion::schedule(program, replicated);
+        sinking::sink_large_gradients(&mut plan);
         memory::assign_slots(&mut plan);
         plan
+    }
+
+    /// The floats in its inputs and slots that come and go with the extents.
+    pub fn floats_for(&self, extents: &[usize]) -> usize {
+        let sizes = self.inputs.iter().map(|(_, shape)| shape.count()).chain(self.slots.iter().copied());
+        sizes.filter(|size| size.extent.is_some()).map(|size| size.resolve(extents)).sum()
     }
 }

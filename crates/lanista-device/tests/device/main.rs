@@ -4,6 +4,7 @@ mod allocation;
 mod errors;
 mod operations;
 mod properties;
+mod shortcuts;
 
 use std::sync::LazyLock;
 

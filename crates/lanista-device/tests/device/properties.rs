@@ -18,7 +18,7 @@ fn config(cases: u32) -> ProptestConfig {
 
 /// Lengths around the edges of vectors, tiles and blocks.
 fn length() -> impl Strategy<Value = usize> {
-    prop_oneof![4 => 0..20usize, 2 => 30..70usize, 1 => Just(128), 1 => 250..290usize, 1 => 512..560usize]
+    prop_oneof![2 => 1..4usize, 4 => 0..20usize, 2 => 30..70usize, 1 => Just(128), 1 => 250..290usize, 1 => 512..560usize]
 }
 
 proptest! {

@@ -1,0 +1,152 @@
+//! One scene, given as JSON, in each role that whole-run benchmarks need. `runs.py` drives it.
+//!
+//! - `train SCENE` trains in this process, through the library.
+//! - `--mlagents-port PORT SCENE` is a player for `lanista learn --env`.
+//! - `answer PORT STEPS` is a trainer that answers at once, with zeros.
+//!
+//! Each prints its figures as JSON. A player adds them to the scene's `report` file instead.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use lanista_games::{Line, Pendulum, Playground};
+use lanista_rl::settings::Settings;
+use lanista_rl::*;
+use lanista_unity::{Unity, UnityOptions};
+use serde::Deserialize;
+use serde_json::json;
+
+/// The return is the mean of this many last episodes.
+const JUDGED: usize = 10;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Scene {
+    /// The line game with these sensors and actions, or else the pendulum.
+    spec: Option<BehaviorSpec>,
+    areas: usize,
+    group: usize,
+    step_ms: f64,
+    seed: u64,
+    settings: Settings,
+    report: PathBuf,
+}
+
+impl Scene {
+    fn game(&self) -> Playground {
+        let Some(spec) = self.spec.clone() else {
+            return Playground::new(self.seed).with(self.areas, Pendulum::default());
+        };
+        let line = Line { spec, agents: self.group.max(1), step_size: 0.05, ..Line::new(&[], 0, 0) };
+        Playground::new(self.seed).with(self.areas, line)
+    }
+}
+
+fn main() -> Result<(), Cause> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    let scene = || serde_json::from_str(arguments.last().map_or("", String::as_str));
+    match (&arguments[..], arguments.iter().skip_while(|word| *word != "--mlagents-port").nth(1)) {
+        (_, Some(port)) => play(port.parse()?, scene()?),
+        ([role, _], _) if role == "train" => train(scene()?),
+        ([role, port, steps], _) if role == "answer" => answer(port.parse()?, steps.parse()?),
+        _ => Err("see the top of scene.rs for the roles".into()),
+    }
+}
+
+struct Coach(Scene, Vec<f64>);
+
+impl Hooks for Coach {
+    fn begin(&mut self, _: &str, spec: &BehaviorSpec) -> Result<Recruit, Cause> {
+        // Imitation costs the same whatever was recorded.
+        let steps = 1000;
+        let mut still = Trajectory::new(spec, AgentId::default());
+        (still.rewards, still.actions) = (vec![0.0; steps], vec![0.0; steps * spec.actions.columns()]);
+        still.allowed = vec![true; steps * spec.actions.choices()];
+        let signals = &self.0.settings.reward_signals;
+        let imitates = signals.gail.is_some() || self.0.settings.behavioral_cloning.is_some();
+        for (column, sensor) in still.observations.columns.iter_mut().zip(&spec.sensors).filter(|_| imitates)
+        {
+            (0..=steps).for_each(|_| column.push(&vec![1.0; sensor.kind.count()]));
+        }
+        let recorded = Vec::from_iter(imitates.then(|| Arc::new(still.into())));
+        let recordings = Recordings { cloning: recorded.clone(), gail: recorded };
+        Ok(Recruit { recordings, ..State::new(spec.clone(), self.0.settings.clone(), self.0.seed)?.into() })
+    }
+
+    fn episode(&mut self, _: &str, totals: Totals) {
+        self.1.push(totals.reward);
+    }
+}
+
+fn train(scene: Scene) -> Result<(), Cause> {
+    let (start, mut run, mut game) = (Instant::now(), Run::new(RunOptions::default()), scene.game());
+    let mut coach = Coach(scene, Vec::new());
+    while !run.is_finished() {
+        run.advance(&mut game, &mut coach)?;
+    }
+    run.finish()?;
+    let (seconds, progress) = (start.elapsed().as_secs_f64(), run.trainers()[0].progress());
+    let last = &coach.1[coach.1.len().saturating_sub(JUDGED * coach.0.areas)..];
+    let figures = json!({
+        "seconds": seconds,
+        "steps": progress.step,
+        "gradient_steps": progress.cadence.optimizer_steps,
+        "return": last.iter().sum::<f64>() / last.len() as f64,
+    });
+    Ok(writeln!(std::io::stdout(), "{figures}")?)
+}
+
+/// A game that notes how long each answer took, counting its own encoding and decoding.
+struct Timed<'t> {
+    game: Playground,
+    pause: Duration,
+    asked: Instant,
+    waits: &'t mut Vec<Duration>,
+}
+
+impl Environment for Timed<'_> {
+    fn observe(&mut self, step: &mut Step) -> Result<(), Cause> {
+        std::thread::sleep(self.pause);
+        self.game.observe(step).map(|()| self.asked = Instant::now())
+    }
+
+    fn act(&mut self, step: &Step) -> Result<(), Cause> {
+        self.waits.push(self.asked.elapsed());
+        self.game.act(step)
+    }
+
+    fn configure(&mut self, parameters: &[(String, Sampler)], reset: bool) -> Result<(), Cause> {
+        self.game.configure(parameters, reset)
+    }
+}
+
+fn play(port: u16, scene: Scene) -> Result<(), Cause> {
+    let (mut waits, pause) = (Vec::new(), Duration::from_secs_f64(scene.step_ms / 1e3));
+    lanista_unity::play(port, |_| Timed {
+        game: scene.game(),
+        pause,
+        asked: Instant::now(),
+        waits: &mut waits,
+    })?;
+    waits.sort();
+    let [median, p99] = [50, 99].map(|share| waits[waits.len() * share / 100].as_secs_f64() * 1e6);
+    let line = format!("{}\n", json!({ "median_us": median, "p99_us": p99 }));
+    Ok(std::fs::File::options().create(true).append(true).open(scene.report)?.write_all(line.as_bytes())?)
+}
+
+fn answer(port: u16, steps: usize) -> Result<(), Cause> {
+    let mut unity = Unity::start(UnityOptions { port, ..UnityOptions::default() })?;
+    let (mut step, mut decisions) = (Step::default(), 0);
+    while decisions < steps {
+        step.clear();
+        unity.observe(&mut step)?;
+        for team in &mut step.teams {
+            decisions += team.decisions().count();
+            team.actions.resize(team.decisions().count() * team.spec.actions.columns(), 0.0);
+        }
+        unity.act(&step)?;
+    }
+    Ok(writeln!(std::io::stdout(), "{}", json!({ "steps": decisions }))?)
+}
