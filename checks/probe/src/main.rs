@@ -144,7 +144,12 @@ fn learn(
     let recorded: Vec<Arc<Experience>> =
         recordings.into_iter().map(|written| Arc::new(written.parse(&spec).into())).collect();
     let recordings = Recordings { cloning: recorded.clone(), gail: recorded.clone() };
-    let mut learner = Learner::new(state, recordings, (&Devices::Cores(1), None), Arc::default())?;
+    let mut learner = Learner::new(
+        state,
+        recordings,
+        &RunOptions { devices: Devices::Cores(1), ..RunOptions::default() },
+        Arc::default(),
+    )?;
     trajectories.into_iter().try_for_each(|written| learner.absorb(written.parse(&spec), None))?;
 
     let (before, recorded) = (learner.weights().clone(), Store::new(length, recorded));

@@ -76,6 +76,17 @@ pub struct Computation {
 pub(crate) type Outputs<'g> = Vec<(&'static str, Value<'g>)>;
 
 impl Computation {
+    /// A gradient step. Its outputs are means over the whole minibatch, however that is split.
+    pub(crate) fn objective(
+        name: &'static str,
+        model: &Model,
+        trace: impl for<'g> FnOnce(&Batch<'g, '_>) -> Outputs<'g>,
+    ) -> Result<Computation, TraceError> {
+        Computation::trace(name, model, |batch| {
+            trace(batch).into_iter().map(|(tag, own)| (tag, own.all_reduce())).collect()
+        })
+    }
+
     pub(crate) fn trace(
         name: &'static str,
         model: &Model,

@@ -7,38 +7,18 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use lanista_device::{Executor, Options, Replicas};
-use lanista_engine::{Cause, Device};
-use lanista_graph::{Buffer, NoiseKey, Weights};
-use lanista_parallel::{Collective, DataParallel, Reduce};
+use lanista_device::{Executor, Options};
+use lanista_engine::Device;
+use lanista_graph::Weights;
+use lanista_parallel::{Collective, DataParallel};
 
 use crate::devices::{self, Cost, WORTHWHILE};
-use crate::{Computation, Devices, Error, Experience, Knobs, Ranks, Sample, Span};
+use crate::seat::{Losses, Minibatches, Seat};
+use crate::{Computation, Devices, Error, Ranks, RunOptions};
 
 /// A GPU is tried on this many minibatches, and its losses must be this near the CPU's.
 const TRIAL_STEPS: usize = 3;
 const TRIAL_TOLERANCE: f64 = 0.01;
-
-/// The mean of each output over an update, by its tag.
-type Losses = Vec<(&'static str, f64)>;
-
-/// The minibatches of one update: `spans` in chunks of `size`.
-#[derive(Clone, Copy)]
-pub struct Minibatches<'m> {
-    pub experiences: &'m [Arc<Experience>],
-    pub spans: &'m [Span],
-    pub size: usize,
-    pub knobs: Knobs,
-    pub key: NoiseKey,
-}
-
-/// One replica of one objective.
-struct Seat {
-    objective: usize,
-    executor: Executor,
-    /// Kept between updates on all replicas but the first, which would otherwise copy them anew each time.
-    weights: Option<Weights>,
-}
 
 pub struct Crew {
     pub objectives: Arc<[Computation]>,
@@ -53,12 +33,9 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub fn new(
-        objectives: Arc<[Computation]>,
-        rows: usize,
-        devices: &Devices,
-        ranks: Option<Ranks>,
-    ) -> Result<Crew, Error> {
+    pub fn new(objectives: Arc<[Computation]>, rows: usize, options: &RunOptions) -> Result<Crew, Error> {
+        let (devices, ranks, round_gradients) =
+            (&options.devices, options.ranks.clone(), !options.exact_gradients);
         let costs: Vec<Cost> = objectives.iter().map(|objective| Cost::of(objective, rows)).collect();
         let splits_over_ranks = ranks.is_some() && costs.iter().any(|cost| cost.gains_beyond(1));
         let places = match devices {
@@ -77,12 +54,13 @@ impl Crew {
             let (replica, gpu) = gpus.next().unwrap_or_default();
             let seat = |objective: usize| {
                 let replicated = splits_over_ranks || places[objective].len() > 1;
-                let options = Options { replicated, gpu: gpu.clone(), ..Options::default() };
-                Seat {
-                    objective,
-                    executor: Executor::with_options(&objectives[objective].program, options),
-                    weights: None,
-                }
+                let executor = |replicated| {
+                    let options =
+                        Options { replicated, round_gradients, gpu: gpu.clone(), ..Options::default() };
+                    Executor::with_options(&objectives[objective].program, options)
+                };
+                let for_pieces = (!replicated && gpu.is_none()).then(|| executor(true));
+                Seat { objective, executor: executor(replicated), for_pieces, weights: None }
             };
             (0..objectives.len())
                 .filter(|&objective| places[objective].contains(&replica))
@@ -113,7 +91,8 @@ impl Crew {
             };
             first(1).and_then(|_| first(TRIAL_STEPS))
         };
-        let mut moved = Crew::new(self.objectives.clone(), all.size, &Devices::Replicas(vec![gpu]), None)?;
+        let options = RunOptions { devices: Devices::Replicas(vec![gpu]), ..RunOptions::default() };
+        let mut moved = Crew::new(self.objectives.clone(), all.size, &options)?;
         let ((there, its_time), (here, own_time)) = (trial(&mut moved)?, trial(self)?);
         if !here
             .iter()
@@ -205,67 +184,13 @@ impl Crew {
     }
 }
 
-impl Seat {
-    fn train(
-        &mut self,
-        objective: &Computation,
-        group: &mut dyn Collective,
-        ranks: Option<&Ranks>,
-        all: Minibatches<'_>,
-    ) -> Result<Losses, Cause> {
-        let weights = self.weights.as_mut().ok_or("a seat without weights")?;
-        for (index, spans) in all.spans.chunks(all.size).enumerate() {
-            let rows = |range: Range<usize>| spans[range].iter().map(|span| span.len as usize).sum();
-            let here = ranks.map_or(0..spans.len(), |ranks| share(0..spans.len(), ranks.own, ranks.count));
-            let own = share(here.clone(), group.rank(), group.size());
-            let (first_row, key) = (rows(0..own.start), all.key.with(index as u64));
-            let sample =
-                Sample { experiences: all.experiences, spans: &spans[own], knobs: all.knobs, key, first_row };
-            objective.load(&mut self.executor, sample);
-            let mut everyone =
-                Everyone { group, own_rows: sample.rows(), ranks: ranks.map(|ranks| (ranks, rows(here))) };
-            self.executor.queue_step(weights, Some(&mut everyone))?;
-        }
-        let (steps, mut losses) = (all.spans.len().div_ceil(all.size) as f64, Vec::new());
-        self.executor.settle(weights, |totals| {
-            losses.extend(objective.tags.iter().zip(totals).map(|(&tag, total)| (tag, total / steps)))
-        })?;
-        Ok(losses)
-    }
-}
-
-/// Rounding up leaves the first, which reports the losses, never empty.
-fn share(all: Range<usize>, member: usize, members: usize) -> Range<usize> {
-    let bound = |member: usize| all.start + (all.len() * member).div_ceil(members);
-    bound(member)..bound(member + 1)
-}
-
-/// Averages gradients over this process's replicas, and then over the ranks, with the rows that this one has.
-struct Everyone<'e> {
-    group: &'e mut dyn Collective,
-    own_rows: usize,
-    ranks: Option<(&'e Ranks, usize)>,
-}
-
-impl Replicas for Everyone<'_> {
-    fn all_reduce(&mut self, buffers: &mut Vec<Buffer>) -> Result<(), Cause> {
-        self.group.all_reduce(buffers, Reduce::Mean { samples: self.own_rows }, 1.0)?;
-        if let Some((ranks, rows)) = self.ranks {
-            let is_first = self.group.rank() == 0;
-            if is_first {
-                ranks.mean(buffers, rows)?;
-            }
-            self.group.all_reduce(buffers, Reduce::Mean { samples: is_first.into() }, 1.0)?;
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use lanista_graph::NoiseKey;
+
     use super::*;
     use crate::settings::{Cloning, Settings};
-    use crate::{Actions, BehaviorSpec, Sensor, SensorKind, State, Store, Trajectory};
+    use crate::{Actions, BehaviorSpec, Knobs, Sensor, SensorKind, State, Store, Trajectory};
 
     #[test]
     fn a_trial_changes_no_weight_and_the_gpu_then_takes_the_cpus_steps() {
@@ -299,7 +224,7 @@ mod tests {
         };
 
         let [mut stays, mut moves] =
-            [(); 2].map(|()| Crew::new(objectives.clone(), 2, &Devices::Cores(1), None).unwrap());
+            [(); 2].map(|()| Crew::new(objectives.clone(), 2, &RunOptions::default()).unwrap());
         moves.try_moving(Device::Gpu(0), false, &weights, all).unwrap();
         assert_eq!(moves.parallel.devices(), [Device::Gpu(0)]);
         let [here, there] = [&mut stays, &mut moves].map(|crew| {

@@ -15,6 +15,8 @@ const ALL_REDUCE_PER_PARAMETER: f64 = 0.3;
 const ALL_REDUCE: f64 = 100_000.0;
 /// One more thread must save a tenth of the time.
 pub const WORTHWHILE: f64 = 0.9;
+/// Training the policy ahead of the rest must shorten the game's wait to this share.
+const WORTH_GOING_FIRST: f64 = 0.7;
 /// A gradient step that takes the CPU less than this is not tried on a GPU: with timing, and by rule.
 const WORTH_TIMING: f64 = 2e6;
 const WORTH_A_CARD: f64 = 10e6;
@@ -56,7 +58,8 @@ pub fn open(device: Device) -> Result<Option<Gpu>, Error> {
 /// The GPU that is worth trying for these objectives, if any. Looking takes time, so small ones do not.
 pub fn candidate(costs: &[Cost], cores: usize, timed: bool) -> Option<Device> {
     let step: f64 = costs.iter().map(|cost| cost.on(1)).sum::<f64>() / cores as f64;
-    let adapters = (step > if timed { WORTH_TIMING } else { WORTH_A_CARD }).then(Adapter::all)?;
+    let is_large = step > if timed { WORTH_TIMING } else { WORTH_A_CARD };
+    let adapters = (is_large && Adapter::may_be_hardware()).then(Adapter::all)?;
     adapters
         .iter()
         .position(|adapter| if timed { !adapter.is_software() } else { adapter.is_discrete() })
@@ -95,6 +98,15 @@ impl Cost {
 
 /// The cores of each objective: side by side, or all in turn on all cores if that is clearly faster.
 pub fn arrange(costs: &[Cost], cores: usize) -> Vec<Range<usize>> {
+    fastest(costs, cores).0
+}
+
+/// Whether the first objective ends clearly sooner if the others wait for it.
+pub fn gains_from_going_first(costs: &[Cost], cores: usize) -> bool {
+    fastest(&costs[..1], cores).1 < WORTH_GOING_FIRST * fastest(costs, cores).1
+}
+
+fn fastest(costs: &[Cost], cores: usize) -> (Vec<Range<usize>>, f64) {
     let mut widths = vec![1; costs.len()];
     for _ in costs.len()..cores {
         let slowest =
@@ -109,10 +121,11 @@ pub fn arrange(costs: &[Cost], cores: usize) -> Vec<Range<usize>> {
         side_by_side.push(first..first + width);
     }
     let in_turn: f64 = costs.iter().map(|cost| cost.on(cost.widest(cores))).sum();
-    if in_turn < WORTHWHILE * loads.into_iter().fold(0.0, f64::max) {
-        costs.iter().map(|cost| 0..cost.widest(cores)).collect()
-    } else {
-        side_by_side
+    match loads.into_iter().fold(0.0, f64::max) {
+        longest if in_turn < WORTHWHILE * longest => {
+            (costs.iter().map(|cost| 0..cost.widest(cores)).collect(), in_turn)
+        }
+        longest => (side_by_side, longest),
     }
 }
 
@@ -129,5 +142,7 @@ mod tests {
         assert_eq!(arrange(&[large, large], 2), [0..1, 1..2]);
         assert_eq!(arrange(&[large, large], 8), [0..4, 4..8]);
         assert_eq!(arrange(&[small, large], 2), [0..1, 0..2]);
+        assert!(gains_from_going_first(&[large, large], 2) && gains_from_going_first(&[small, large], 2));
+        assert!(!gains_from_going_first(&[small, small], 2) && !gains_from_going_first(&[large], 2));
     }
 }

@@ -9,12 +9,14 @@ use rand::seq::SliceRandom;
 
 use crate::algorithms::{Algorithm, cloning};
 use crate::appraiser::Appraiser;
-use crate::crew::{Crew, Minibatches};
+use crate::crew::Crew;
+use crate::devices::{self, Cost};
 use crate::model::OPTIMIZERS;
+use crate::seat::{Losses, Minibatches};
 use crate::settings::{self, Hyperparameters, OnPolicy};
 use crate::{
-    AgentId, Computation, Devices, Error, Experience, Knobs, Model, Order, Ranks, Span, State, Statistics,
-    Store, Trajectory, lock,
+    AgentId, Computation, Error, Experience, Knobs, Model, Order, RunOptions, Span, State, Statistics, Store,
+    Trajectory, lock,
 };
 
 const LEARNING_RATE: &str = "Policy/Learning Rate";
@@ -40,13 +42,32 @@ pub struct Learner {
     weights: Weights,
     buffer: Store,
     appraiser: Appraiser,
-    /// For PPO and MA-POCA this also trains the reward signals, which learn from the same minibatches.
+    /// For PPO and MA-POCA this also trains the reward signals, which learn from the same minibatches...
     crew: Crew,
+    /// ...unless they and the critic are left to this one, so that the game can go on as soon as the policy is ready.
+    late_crew: Option<Crew>,
+    unfinished: Option<Passes>,
     replay_signals: Option<Crew>,
     cloning: Option<(Crew, Store)>,
     key: NoiseKey,
     statistics: Arc<Mutex<Statistics>>,
     fallback: Fallback,
+}
+
+/// An update of PPO or MA-POCA, drawn up.
+struct Passes {
+    buffer: Store,
+    spans: Vec<Span>,
+    size: usize,
+    knobs: Knobs,
+    key: NoiseKey,
+}
+
+impl Passes {
+    fn minibatches(&self) -> Minibatches<'_> {
+        let Passes { ref buffer, ref spans, size, knobs, key } = *self;
+        Minibatches { experiences: buffer.experiences(), spans, size, knobs, key }
+    }
 }
 
 /// Weights known to be finite.
@@ -63,7 +84,7 @@ impl Learner {
     pub fn new(
         state: State,
         recordings: Recordings,
-        (devices, ranks): (&Devices, Option<Ranks>),
+        options: &RunOptions,
         statistics: Arc<Mutex<Statistics>>,
     ) -> Result<Learner, Error> {
         let State { model, mut weights, buffer, progress, .. } = state;
@@ -77,9 +98,8 @@ impl Learner {
         if lacking.iter().any(|(wanted, store)| *wanted && store.sequence_count() == 0) {
             return Err(Error::Unsuitable("its demonstrations hold no step to learn from".into()));
         }
-        let crew = |objectives: Vec<_>| {
-            Crew::new(objectives.into(), settings.sizes_and_rate().0, devices, ranks.clone())
-        };
+        let rows = settings.sizes_and_rate().0;
+        let crew = |objectives: Vec<_>| Crew::new(objectives.into(), rows, options);
         let mut objectives = model.algorithm.objectives(&model)?;
         let mut signals = model
             .signals
@@ -89,12 +109,20 @@ impl Learner {
         if let Hyperparameters::OnPolicy(_) = settings.hyperparameters {
             objectives.append(&mut signals);
         }
+        let costs: Vec<Cost> = objectives.iter().map(|objective| Cost::of(objective, rows)).collect();
+        // Ranks must make their calls to each other in one order, and a threaded game does not wait anyway.
+        let policy_first = options.ranks.is_none()
+            && !settings.threaded
+            && devices::gains_from_going_first(&costs, options.devices.count());
+        let late = policy_first.then(|| objectives.split_off(1));
         let cloning = model.cloning_adam.as_ref().map(|adam| cloning::objective(&model, adam)).transpose()?;
         let optimizers = weights.under(OPTIMIZERS);
         let params: Vec<Param> =
             weights.params().iter().filter(|param| !optimizers.contains(param)).cloned().collect();
         Ok(Learner {
             crew: crew(objectives)?,
+            late_crew: late.map(crew).transpose()?,
+            unfinished: None,
             replay_signals: (!signals.is_empty()).then(|| crew(signals)).transpose()?,
             cloning: cloning.map(|objective| crew(vec![objective])).transpose()?.zip(Some(cloned)),
             fallback: Fallback {
@@ -135,8 +163,12 @@ impl Learner {
 
     /// Every kind of gradient step that this learner takes.
     pub fn objectives(&self) -> impl Iterator<Item = &Computation> {
-        let crews =
-            [Some(&self.crew), self.replay_signals.as_ref(), self.cloning.as_ref().map(|(crew, _)| crew)];
+        let crews = [
+            Some(&self.crew),
+            self.late_crew.as_ref(),
+            self.replay_signals.as_ref(),
+            self.cloning.as_ref().map(|(crew, _)| crew),
+        ];
         crews.into_iter().flatten().flat_map(|crew| crew.objectives.iter())
     }
 
@@ -159,13 +191,32 @@ impl Learner {
 
     /// Learns from the buffer. If that makes anything non-finite, it is undone and the cause is returned.
     pub fn update(&mut self, order: Order) -> Result<Option<String>, Error> {
-        let model = self.model.clone();
+        Ok(self.update_policy(order)?.or(self.update_the_rest(order)?))
+    }
+
+    /// The part of an update that acting waits for. [`Learner::update_the_rest`] must come next.
+    pub(crate) fn update_policy(&mut self, order: Order) -> Result<Option<String>, Error> {
+        let (model, key) = (self.model.clone(), self.key.with(order.number));
+        self.guarded(order, |this| match &model.settings.hyperparameters {
+            Hyperparameters::OnPolicy(own) => this.learn_from_all(own, order, key),
+            Hyperparameters::Sac(own) => this.replay(own, order, key),
+        })
+    }
+
+    pub(crate) fn update_the_rest(&mut self, order: Order) -> Result<Option<String>, Error> {
+        let Some(passes) = self.unfinished.take() else { return Ok(None) };
+        self.guarded(order, |Learner { late_crew, weights, .. }| {
+            late_crew.as_mut().map_or(Ok(Vec::new()), |crew| crew.run(weights, passes.minibatches()))
+        })
+    }
+
+    fn guarded(
+        &mut self,
+        order: Order,
+        learn: impl FnOnce(&mut Learner) -> Result<Losses, Error>,
+    ) -> Result<Option<String>, Error> {
         self.fallback.needed = true;
-        let key = self.key.with(order.number);
-        let losses = match &model.settings.hyperparameters {
-            Hyperparameters::OnPolicy(own) => self.learn_from_all(own, order, key),
-            Hyperparameters::Sac(own) => self.replay(own, order, key),
-        };
+        let (losses, unfinished) = (learn(self), self.unfinished.take());
         let losses = losses.inspect_err(|_| {
             // A lost GPU or rank leaves the weights whole, and they are newer than the fallback.
             let is_whole = |param| self.weights.try_get(param).is_some_and(Tensor::is_finite);
@@ -186,8 +237,8 @@ impl Learner {
                 "lower learning_rate, set normalize: true, or scale the game's rewards and observations down";
             return Err(Error::NotFinite(format!("{cause}, {MAX_SETBACKS} times in a row; {remedy}")));
         }
-        self.fallback.needed = false;
-        if self.fallback.steps_since >= STEPS_BETWEEN_FALLBACKS {
+        (self.fallback.needed, self.unfinished) = (false, unfinished);
+        if self.unfinished.is_none() && self.fallback.steps_since >= STEPS_BETWEEN_FALLBACKS {
             self.fallback.weights = self.weights.only(&self.fallback.params);
             (self.fallback.steps_since, self.fallback.setbacks) = (0, 0);
         }
@@ -229,21 +280,15 @@ impl Learner {
         }
     }
 
-    fn learn_from_all(
-        &mut self,
-        own: &OnPolicy,
-        order: Order,
-        key: NoiseKey,
-    ) -> Result<Vec<(&'static str, f64)>, Error> {
+    fn learn_from_all(&mut self, own: &OnPolicy, order: Order, key: NoiseKey) -> Result<Losses, Error> {
         let (length, knobs) = (self.model.settings.sequence_length(), self.knobs(order.step));
         let (buffer, size) =
             (std::mem::replace(&mut self.buffer, Store::new(length, [])), own.batch_size / length);
         let spans = shuffled_passes(&buffer, own.num_epoch, buffer.sequence_count() / size * size, key);
         self.fallback.steps_since += spans.len() / size;
-        let mut losses = self.crew.run(
-            &mut self.weights,
-            Minibatches { experiences: buffer.experiences(), spans: &spans, size, knobs, key },
-        )?;
+        let passes = Passes { buffer, spans, size, knobs, key };
+        let mut losses = self.crew.run(&mut self.weights, passes.minibatches())?;
+        self.unfinished = self.late_crew.is_some().then_some(passes);
         losses.extend(self.imitate(order.step, key)?);
         let schedules = [
             (LEARNING_RATE, knobs.learning_rate),
@@ -254,12 +299,7 @@ impl Learner {
         Ok(losses)
     }
 
-    fn replay(
-        &mut self,
-        own: &settings::Sac,
-        order: Order,
-        key: NoiseKey,
-    ) -> Result<Vec<(&'static str, f64)>, Error> {
+    fn replay(&mut self, own: &settings::Sac, order: Order, key: NoiseKey) -> Result<Losses, Error> {
         let (size, knobs) = (own.batch_size / self.model.settings.sequence_length(), self.knobs(order.step));
         let mut losses = vec![(LEARNING_RATE, knobs.learning_rate.into())];
         for (for_signals, owed) in [false, true].into_iter().zip(order.minibatches) {
@@ -292,7 +332,7 @@ impl Learner {
     }
 
     /// One update of behavioural cloning, if the settings ask for that. Returns its loss.
-    pub fn imitate(&mut self, step: u64, key: NoiseKey) -> Result<Vec<(&'static str, f64)>, Error> {
+    pub fn imitate(&mut self, step: u64, key: NoiseKey) -> Result<Losses, Error> {
         let (settings, (batch_size, _, rate)) = (&self.model.settings, self.model.settings.sizes_and_rate());
         let (Some((crew, recorded)), Some(own)) = (&mut self.cloning, &settings.behavioral_cloning) else {
             return Ok(Vec::new());
@@ -315,8 +355,12 @@ impl Learner {
     }
 
     fn forget_replicas(&mut self) {
-        let crews =
-            [Some(&mut self.crew), self.replay_signals.as_mut(), self.cloning.as_mut().map(|(crew, _)| crew)];
+        let crews = [
+            Some(&mut self.crew),
+            self.late_crew.as_mut(),
+            self.replay_signals.as_mut(),
+            self.cloning.as_mut().map(|(crew, _)| crew),
+        ];
         crews.into_iter().flatten().for_each(Crew::forget_weights);
     }
 }

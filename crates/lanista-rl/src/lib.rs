@@ -83,6 +83,7 @@ mod normalizer;
 mod observations;
 mod ranks;
 mod run;
+mod seat;
 mod self_play;
 pub mod settings;
 mod signals;

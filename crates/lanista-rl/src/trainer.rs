@@ -72,12 +72,7 @@ impl Trainer {
             .as_ref()
             .map(|league| league.opponent.and_then(|slot| snapshots.get(slot)).unwrap_or(&policy).clone());
         let worker = learning.map(|(engine, device, options)| {
-            let learner = Learner::new(
-                state,
-                recordings,
-                (&options.devices, options.ranks.clone()),
-                statistics.clone(),
-            )?;
+            let learner = Learner::new(state, recordings, options, statistics.clone())?;
             Ok::<_, Error>(Worker::new(engine, device, name, model.clone(), learner, save))
         });
         let mut trainer = Trainer {
@@ -229,7 +224,7 @@ impl Trainer {
 
     /// Starts an update if one is due and none is under way.
     pub(crate) fn learn_if_due(&mut self) -> Result<(), Cause> {
-        let (Some(worker), true, false) = (&self.worker, self.is_learning(), self.updating) else {
+        let (true, false, Some(worker)) = (self.is_learning(), self.updating, &mut self.worker) else {
             return Ok(());
         };
         let Some(order) = self.progress.cadence.order(&self.model.settings, self.progress.step) else {
@@ -257,7 +252,7 @@ impl Trainer {
     }
 
     pub(crate) fn save(&mut self, occasion: Occasion, course: &mut Course) -> Result<(), Cause> {
-        let Some(worker) = &self.worker else { return Ok(()) };
+        let Some(worker) = &mut self.worker else { return Ok(()) };
         course.serial += 1;
         let (model, progress, snapshots) =
             (self.model.clone(), self.progress.clone(), self.snapshots.clone());

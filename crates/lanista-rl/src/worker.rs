@@ -11,8 +11,8 @@ use lanista_graph::Weights;
 use crate::settings::Hyperparameters;
 use crate::{AgentId, Checkpoint, Learner, Model, Occasion, Order, Save, Trajectory, lock};
 
-/// With every checkpoint to be kept, the game waits once this many are waiting for the disk.
-const MAX_UNSAVED: usize = 4;
+/// An update that starts during a save must copy all the weights, so it first waits this share of the time between saves.
+const DISK_PATIENCE: f64 = 0.02;
 
 pub struct Worker {
     engine: Arc<Engine>,
@@ -22,6 +22,9 @@ pub struct Worker {
     learner: Var,
     updates: Var,
     disk: Var,
+    last_save: Instant,
+    /// How long the next update may wait for the disk.
+    disk_patience: Option<Duration>,
 }
 
 struct Shared {
@@ -33,6 +36,23 @@ struct Shared {
     unsaved: Mutex<VecDeque<Checkpoint>>,
     save: Option<Save>,
     saving_micros: AtomicU64,
+}
+
+impl Shared {
+    fn warn_of(&self, setback: Option<String>) {
+        if let Some(cause) = setback {
+            tracing::warn!("Behaviour {:?}: {cause}. Going back to the last good weights.", self.name);
+        }
+    }
+
+    /// Whether newer checkpoints will have pruned this one by the end of the run.
+    fn will_prune(&self, checkpoint: &Checkpoint) -> bool {
+        let settings = &self.model.settings;
+        let later =
+            settings.max_steps.saturating_sub(checkpoint.state.progress.step) / settings.checkpoint_every();
+        checkpoint.occasion != Occasion::Scheduled
+            || (1..=later).contains(&(settings.keep_checkpoints.max(0) as u64))
+    }
 }
 
 impl Worker {
@@ -55,7 +75,16 @@ impl Worker {
             saving_micros,
         });
         let [learner, updates, disk] = [(); 3].map(|()| engine.variable());
-        Worker { engine, device, shared, learner, updates, disk }
+        Worker {
+            engine,
+            device,
+            shared,
+            learner,
+            updates,
+            disk,
+            last_save: Instant::now(),
+            disk_patience: None,
+        }
     }
 
     pub fn absorb(&self, trajectory: Trajectory, normalizer: Option<Weights>) -> Result<(), Cause> {
@@ -71,19 +100,28 @@ impl Worker {
         })
     }
 
-    pub fn update(&self, order: Order) -> Result<(), Cause> {
+    pub fn update(&mut self, order: Order) -> Result<(), Cause> {
+        if let Some(patience) = self.disk_patience.take() {
+            self.wait_for(self.disk, patience)?;
+        }
         self.push(self.task("learning").writes(self.updates), move |shared, learner| {
-            if let Some(cause) = learner.update(order)? {
-                tracing::warn!("Behaviour {:?}: {cause}. Going back to the last good weights.", shared.name);
-            }
+            shared.warn_of(learner.update_policy(order)?);
             *lock(&shared.published) = Some(learner.weights().only(&shared.model.policy_params));
+            Ok(())
+        })?;
+        self.push(self.task("learning values"), move |shared, learner| {
+            shared.warn_of(learner.update_the_rest(order)?);
             Ok(())
         })
     }
 
-    /// Waits for the updates asked for so far. Returns false if `patience` ran out first.
+    /// Waits for the policy of the updates asked for so far. Returns false if `patience` ran out first.
     pub fn await_updates(&self, patience: Duration) -> Result<bool, Cause> {
-        match self.engine.wait_for(self.updates, Some(patience)) {
+        self.wait_for(self.updates, patience)
+    }
+
+    fn wait_for(&self, var: Var, patience: Duration) -> Result<bool, Cause> {
+        match self.engine.wait_for(var, Some(patience)) {
             Err(Error::TimedOut { .. }) => Ok(false),
             outcome => outcome.map(|()| true).map_err(plain),
         }
@@ -112,12 +150,14 @@ impl Worker {
     }
 
     /// Completes `checkpoint` with the learner's part, once that has caught up, and saves it on a copy worker.
-    pub fn save(&self, mut checkpoint: Checkpoint) -> Result<(), Cause> {
+    pub fn save(&mut self, mut checkpoint: Checkpoint) -> Result<(), Cause> {
         let Some(save) = self.shared.save.clone() else { return Ok(()) };
-        let keep = usize::try_from(self.shared.model.settings.keep_checkpoints).ok().filter(|&keep| keep > 0);
-        if keep.is_none() && lock(&self.shared.unsaved).len() >= MAX_UNSAVED {
+        // Each unsaved checkpoint holds a copy of the weights, so one that must be kept waits for those before it.
+        if !self.shared.will_prune(&checkpoint) && !lock(&self.shared.unsaved).is_empty() {
             self.await_disk()?;
         }
+        self.disk_patience =
+            Some(std::mem::replace(&mut self.last_save, Instant::now()).elapsed().mul_f64(DISK_PATIENCE));
         let taken = self.engine.variable();
         self.push(self.task("taking a snapshot").writes(taken), move |shared, learner| {
             checkpoint.state.weights = learner.weights().clone();
@@ -125,13 +165,9 @@ impl Worker {
             if !unwanted && checkpoint.occasion != Occasion::Best {
                 checkpoint.state.buffer = learner.buffer().experiences().to_vec();
             }
-            // When the disk falls behind, what would be pruned as soon as it was written is not written.
-            let (mut unsaved, occasion) = (lock(&shared.unsaved), checkpoint.occasion);
-            let kept = if occasion == Occasion::Scheduled { keep.unwrap_or(usize::MAX) } else { 1 };
-            let alike = || (0..unsaved.len()).filter(|&at| unsaved[at].occasion == occasion);
-            if let Some(oldest) = alike().next().filter(|_| alike().count() >= kept) {
-                unsaved.remove(oldest);
-            }
+            // When the disk falls behind, what would only be pruned later makes way for its successor.
+            let mut unsaved = lock(&shared.unsaved);
+            unsaved.retain(|older| older.occasion != checkpoint.occasion || !shared.will_prune(older));
             unsaved.push_back(checkpoint);
             Ok(())
         })?;

@@ -118,6 +118,9 @@ pub struct Training {
     /// cpu, cuda, cuda:N or mps, as another way to choose devices
     #[arg(long)]
     pub torch_device: Option<String>,
+    /// Keep gradients in f32, even on a processor that is faster with bfloat16
+    #[arg(long)]
+    pub exact_gradients: bool,
     /// Print the lines of mlagents-learn instead of the dashboard
     #[arg(long)]
     pub plain: bool,

@@ -43,6 +43,7 @@ pub fn follow(
     let (inference, parameters) = (config.checkpoint_settings.inference, config.parameters(seed));
     let mut run = Run::new(RunOptions {
         devices,
+        exact_gradients: orders.flags.exact_gradients,
         inference,
         parameters,
         ranks: Some(ranks.clone()),

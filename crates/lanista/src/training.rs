@@ -87,6 +87,7 @@ pub fn train(
     let options = RunOptions {
         ranks: orders.ranks.clone(),
         devices,
+        exact_gradients: flags.exact_gradients,
         inference: settings.inference,
         parameters: config.parameters(seed),
         course: earlier.course.clone(),

@@ -64,6 +64,36 @@ fn replicas_take_the_steps_of_one_device() {
 }
 
 #[test]
+fn each_agent_acts_on_its_own_goals_however_they_repeat() {
+    let goal = |len| Sensor { goal: true, ..Sensor::new(SensorKind::Vector { len }) };
+    let spec = BehaviorSpec {
+        sensors: vec![goal(1), Sensor::new(NUMBER), goal(2)],
+        actions: Actions { continuous: 1, branches: vec![] },
+    };
+    let mut settings = base(Ppo);
+    settings.network_settings.deterministic = true;
+    let State { model, weights, .. } = State::new(spec.clone(), settings, 1).unwrap();
+    let mut acting = Acting::new(&model).unwrap();
+    let mut decide = |agents: std::ops::Range<usize>| {
+        let mut team = Team::new("Line", 0, spec.clone().into());
+        for agent in agents {
+            let [few, many] = [2, 70].map(|kinds| (agent / 3 % kinds) as f32 / 10.0);
+            let values = [&[(agent % 2) as f32][..], &[agent as f32 / 500.0], &[few, many]];
+            team.observations.columns.iter_mut().zip(values).for_each(|(column, row)| column.push(row));
+            team.push(Record::default(), None);
+        }
+        acting
+            .decide(&team, std::iter::repeat(&[][..]), &weights, Default::default())
+            .unwrap()
+            .for_game
+            .to_vec()
+    };
+    for (agent, together) in decide(0..500).into_iter().enumerate() {
+        assert!((together - decide(agent..agent + 1)[0]).abs() < 1e-6, "{agent}");
+    }
+}
+
+#[test]
 fn each_trainer_learns_on_a_gpu_alone_or_beside_a_cpu() {
     if lanista_device::Adapter::all().is_empty() {
         return eprintln!("skipped: there is no GPU");

@@ -10,7 +10,7 @@ const DEFAULT_EPOCHS: usize = 3;
 
 /// The squared error of a drawn action in the game's units, plus the cross-entropy averaged over branches.
 pub fn objective(model: &Model, adam: &Adam) -> Result<Computation, TraceError> {
-    Computation::trace("cloning", model, |batch| {
+    Computation::objective("cloning", model, |batch| {
         let (policy, recorded) =
             (model.actor.forward(batch.seen(), None, batch.blank_recall()), batch.actions());
         let first_branch = model.spec.actions.continuous;

@@ -42,7 +42,9 @@ impl Algorithm {
         match self {
             Algorithm::Ppo(ppo) => ppo.objectives(model),
             Algorithm::Poca(poca) => poca.objectives(model),
-            Algorithm::Sac(sac) => Ok(vec![Computation::trace("sac", model, |batch| sac.objective(batch))?]),
+            Algorithm::Sac(sac) => {
+                Ok(vec![Computation::objective("sac", model, |batch| sac.objective(batch))?])
+            }
         }
     }
 }

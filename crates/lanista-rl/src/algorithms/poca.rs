@@ -102,7 +102,7 @@ impl Poca {
     }
 
     pub fn objectives(&self, model: &Model) -> Result<Vec<Computation>, TraceError> {
-        let critic = Computation::trace("critic", model, |batch| {
+        let critic = Computation::objective("critic", model, |batch| {
             let Estimates { values, baselines, .. } = self.estimate(batch);
             let (returns, baselines, epsilon) =
                 (ppo::returns(batch), baselines.expect("just computed"), batch.epsilon());

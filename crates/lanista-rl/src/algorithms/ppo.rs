@@ -43,7 +43,7 @@ impl Ppo {
         if self.body.is_none() {
             return Ok(vec![Computation::trace("actor", model, |batch| self.shared_objective(batch))?]);
         }
-        let critic = Computation::trace("critic", model, |batch| {
+        let critic = Computation::objective("critic", model, |batch| {
             let loss = value_loss(batch, self.estimate(batch).values);
             self.critic_adam.minimize(0.5 * loss, batch.learning_rate());
             vec![(VALUE_LOSS, loss)]
@@ -62,6 +62,7 @@ impl Ppo {
         let value_loss = value_loss(batch, values);
         self.actor_adam.minimize(with_entropy + 0.5 * value_loss, batch.learning_rate());
         self.critic_adam.minimize(0.5 * value_loss, batch.learning_rate());
+        let [policy_loss, value_loss] = [policy_loss, value_loss].map(Value::all_reduce);
         vec![(POLICY_LOSS, policy_loss.abs()), (VALUE_LOSS, value_loss)]
     }
 }
@@ -70,7 +71,8 @@ pub fn actor_objective(model: &Model, adam: &Adam) -> Result<Computation, TraceE
     Computation::trace("actor", model, |batch| {
         let (_, loss, with_entropy) = policy_loss(batch);
         adam.minimize(with_entropy, batch.learning_rate());
-        vec![(POLICY_LOSS, loss.abs())]
+        // The size of the whole minibatch's loss, which is less than that of its parts' losses.
+        vec![(POLICY_LOSS, loss.all_reduce().abs())]
     })
 }
 

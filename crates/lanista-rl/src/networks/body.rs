@@ -58,6 +58,8 @@ pub struct Encoder {
 pub struct Encoded<'g> {
     pub features: Value<'g>,
     goal: Option<Value<'g>>,
+    /// Which row of `goal` each row has, unless it has its own.
+    goal_of_rows: Option<Value<'g>>,
 }
 
 impl Encoder {
@@ -106,18 +108,21 @@ impl Encoder {
     }
 
     pub fn forward<'g>(&self, seen: &Seen<'g>) -> Encoded<'g> {
+        let scaled = |sensor, x| self.normalizer.as_ref().map_or(x, |scale| scale.apply(sensor, x));
         let (mut encodings, mut lists) = (Vec::new(), Vec::new());
         for (index, (encoder, &x)) in self.sensors.iter().zip(&seen.sensors).enumerate() {
             match encoder {
                 SensorEncoder::Vector if x.width() == 0 => {}
-                SensorEncoder::Vector => {
-                    encodings.push(self.normalizer.as_ref().map_or(x, |scale| scale.apply(index, x)))
-                }
+                SensorEncoder::Vector => encodings.push(scaled(index, x)),
                 SensorEncoder::Image(visual) => encodings.push(visual.forward(x)),
                 SensorEncoder::Entities(embedding) => lists.push((embedding, x)),
             }
         }
-        let goals: Vec<Value<'g>> = self.goals.iter().map(|&at| encodings[at]).collect();
+        let goal = |(number, &at): (usize, &usize)| match (&seen.goals, self.parts[at].0) {
+            (Some(goals), Part::Sensor(sensor)) => scaled(sensor, goals.distinct[number]),
+            _ => encodings[at],
+        };
+        let goals: Vec<Value<'g>> = self.goals.iter().enumerate().map(goal).collect();
         if let Some(attention) = &self.attention {
             let own = self.own.as_ref().map(|layer| layer.forward(Value::concat(&encodings, 1)).swish());
             encodings.push(attend(attention, seen, own, &lists));
@@ -125,6 +130,7 @@ impl Encoder {
         Encoded {
             features: Value::concat(&encodings, 1),
             goal: (!goals.is_empty()).then(|| Value::concat(&goals, 1)),
+            goal_of_rows: seen.goals.as_ref().map(|goals| goals.of_rows),
         }
     }
 }
@@ -217,12 +223,11 @@ impl HyperLayer {
         HyperLayer { bias, mlp, generator }
     }
 
-    fn forward<'g>(&self, x: Value<'g>, goal: Value<'g>) -> Value<'g> {
+    fn forward<'g>(&self, x: Value<'g>, goal: Value<'g>, goal_of_rows: Option<Value<'g>>) -> Value<'g> {
         let (rows, inputs, bias) = (x.rows(), x.width(), x.graph().param(&self.bias));
-        let weights = self
-            .generator
-            .forward(self.mlp.forward(goal).layer_norm())
-            .reshape(Shape::rows(rows, &[inputs, bias.width()]));
+        let weights = self.generator.forward(self.mlp.forward(goal).layer_norm());
+        let weights = goal_of_rows.map_or(weights, |of_rows| weights.gather_rows(of_rows));
+        let weights = weights.reshape(Shape::rows(rows, &[inputs, bias.width()]));
         (x.reshape([rows, Dim::ONE, inputs.into()]).matmul(weights).flatten() + bias).swish()
     }
 }
@@ -272,7 +277,11 @@ impl Body {
         let x = self
             .mlp
             .forward(extra.map_or(encoded.features, |extra| Value::concat(&[encoded.features, extra], 1)));
-        let x = self.hyper.as_ref().zip(encoded.goal).map_or(x, |(hyper, goal)| hyper.forward(x, goal));
+        let x = self
+            .hyper
+            .as_ref()
+            .zip(encoded.goal)
+            .map_or(x, |(hyper, goal)| hyper.forward(x, goal, encoded.goal_of_rows));
         remember(self.lstm.as_ref(), x, recall)
     }
 }

@@ -54,6 +54,8 @@ pub struct Summary<'r> {
 #[derive(Clone, Debug, Default)]
 pub struct RunOptions {
     pub devices: Devices,
+    /// Keeps gradients in `f32` even where the processor computes them faster from `bfloat16`.
+    pub exact_gradients: bool,
     /// Acts, and neither learns nor saves.
     pub inference: bool,
     pub parameters: Vec<Parameter>,

@@ -106,12 +106,12 @@ impl Signal {
         Some(match &self.source {
             Source::Extrinsic => return None,
             Source::Curiosity(curiosity) => {
-                Computation::trace(self.name, model, |batch| curiosity.objective(batch))
+                Computation::objective(self.name, model, |batch| curiosity.objective(batch))
             }
-            Source::Rnd(rnd) => Computation::trace(self.name, model, |batch| rnd.objective(batch)),
+            Source::Rnd(rnd) => Computation::objective(self.name, model, |batch| rnd.objective(batch)),
             Source::Gail(gail) => {
                 gail.normalize_by(&model.spec, recorded, weights);
-                Computation::trace(self.name, model, |batch| gail.objective(batch, recorded.clone()))
+                Computation::objective(self.name, model, |batch| gail.objective(batch, recorded.clone()))
             }
         })
     }

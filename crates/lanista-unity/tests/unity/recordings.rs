@@ -69,8 +69,13 @@ fn cloning_the_hallway_expert_predicts_held_out_actions() {
         cloning: trajectories.into_iter().map(|trajectory| Arc::new(trajectory.into())).collect(),
         gail: Vec::new(),
     };
-    let mut learner =
-        Learner::new(state.clone(), recordings, (&Devices::Cores(1), None), Arc::default()).unwrap();
+    let mut learner = Learner::new(
+        state.clone(),
+        recordings,
+        &RunOptions { devices: Devices::Cores(1), ..RunOptions::default() },
+        Arc::default(),
+    )
+    .unwrap();
     learner.imitate(0, NoiseKey::new(1)).unwrap();
 
     let mut team = Team::new("B", 0, Arc::new(spec));
