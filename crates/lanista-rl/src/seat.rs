@@ -10,10 +10,11 @@ use lanista_parallel::{Collective, Reduce};
 
 use crate::{Computation, Experience, Knobs, Ranks, Sample, Span};
 
-/// A minibatch is taken in pieces of about this many bytes, which bounds its memory and keeps it in cache...
-const PIECE: usize = 4 << 20;
-/// ...or of this many times the weights' bytes, since each piece reads all of those and adds to all their gradients.
+/// A minibatch is taken in pieces, which bounds its memory and keeps it in cache. Each piece reads all the weights
+/// and adds to all their gradients, so it gets this many times their bytes...
 const PIECE_PER_WEIGHT: usize = 4;
+/// ...within these bounds, and never less than the weights themselves.
+const PIECE: [usize; 2] = [4 << 20, 32 << 20];
 /// The sequences that are loaded to see how large one is.
 const PROBED: usize = 4;
 
@@ -87,7 +88,7 @@ impl Seat {
         objective.load(executor, Sample { experiences, spans, knobs: all.knobs, key: all.key, first_row: 0 });
         let trained = executor.assigned().iter().filter(|param| param.is_trainable());
         let weights: usize = trained.map(|param| 4 * param.shape().iter().product::<usize>()).sum();
-        let room = PIECE.max(PIECE_PER_WEIGHT * weights);
+        let room = (PIECE_PER_WEIGHT * weights).clamp(PIECE[0], PIECE[1]).max(weights);
         Ok((room * spans.len() / executor.batch_bytes()?.max(1)).max(1))
     }
 }

@@ -7,13 +7,12 @@ use fearless_simd_macros::simd;
 use lanista_graph::{Binary, Buffer, Dim, LINE, Unary};
 
 use super::Memory;
+use super::formulas::{Code, MOST_OPERANDS, formulas};
 use super::math::{self, Floats, splat};
 use crate::plan::{Fused, Place, Run, Stretch, Term};
 
 /// Elements per block: enough to hide the cost of picking each instruction.
 const BLOCK: usize = 512;
-/// A buffer of more elements than this is not expected in cache.
-const LARGE: usize = 32 * 1024;
 
 /// Where an instruction finds a block.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,19 +30,11 @@ enum Splat {
     Load(Place),
 }
 
-#[derive(Debug)]
-enum Code {
-    Unary(Unary),
-    Binary(Binary),
-    MulAdd,
-    Stretch(Place, Vec<Run>),
-}
-
 /// Operands and result are positions in [`Loop::locations`].
 #[derive(Debug)]
 struct Instruction {
     code: Code,
-    operands: [usize; 3],
+    operands: [usize; MOST_OPERANDS],
     result: usize,
 }
 
@@ -95,7 +86,7 @@ impl Loop {
                     _ => {}
                 }
             }
-            let operands = [0, 1, 2].map(|i| operands.get(i).copied().unwrap_or(at));
+            let operands = std::array::from_fn(|i| operands.get(i).copied().unwrap_or(at));
             this.instructions.push(Instruction { code, operands, result: at });
         }
         for (term, place) in pending {
@@ -103,7 +94,7 @@ impl Loop {
             this.locations.push(Location::Write(place));
             this.instructions.push(Instruction {
                 code: Code::Unary(Unary::Copy),
-                operands: [term; 3],
+                operands: [term; MOST_OPERANDS],
                 result,
             });
         }
@@ -178,34 +169,8 @@ impl Loop {
                 }
             };
         }
-        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, part, count > LARGE, memory));
+        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, part, memory));
     }
-}
-
-/// What each term computes, if anything. A product used only by a sum is folded into it.
-fn formulas(fused: &Fused) -> Vec<Option<(Code, Vec<usize>)>> {
-    let mut uses = vec![0; fused.terms.len()];
-    fused.stores.iter().for_each(|&(term, _)| uses[term] += 1);
-    let mut formulas: Vec<_> = (fused.terms.iter())
-        .map(|term| match *term {
-            Term::Load(place, Stretch::Runs(ref runs)) => Some((Code::Stretch(place, runs.clone()), vec![])),
-            Term::Number(_) | Term::Load(..) => None,
-            Term::Unary(unary, x) => Some((Code::Unary(unary), vec![x])),
-            Term::Binary(binary, a, b) => Some((Code::Binary(binary), vec![a, b])),
-        })
-        .collect();
-    formulas.iter().flatten().flat_map(|(_, operands)| operands).for_each(|&operand| uses[operand] += 1);
-    for (at, term) in fused.terms.iter().enumerate() {
-        let Term::Binary(Binary::Add, left, right) = *term else { continue };
-        for (product, addend) in [(left, right), (right, left)] {
-            if let (&Term::Binary(Binary::Mul, a, b), 1) = (&fused.terms[product], uses[product]) {
-                formulas[product] = None;
-                formulas[at] = Some((Code::MulAdd, vec![a, b, addend]));
-                break;
-            }
-        }
-    }
-    formulas
 }
 
 /// The working space that all loops of an executor share.
@@ -264,32 +229,31 @@ fn run_blocks<S: Simd>(
     instructions: &[Instruction],
     streams: &[Stream],
     part: Range<usize>,
-    is_large: bool,
     memory: &Memory<'_, '_>,
 ) {
     let lanes = Floats::<S>::LEN;
     let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
     for first in part.clone().step_by(BLOCK) {
         let len = BLOCK.min(part.end - first);
-        let mut upcoming = streams.iter().filter(|stream| is_large && stream.follows == 1);
         for Instruction { code, operands, result } in instructions {
-            // Each instruction fetches one buffer's next block, so that memory works while the rest compute.
-            if let Some(stream) = upcoming.next() {
-                math::prefetch(stream.at_block(first + BLOCK).start, BLOCK);
-            }
-            let sources = [streams[operands[0]], streams[operands[1]], streams[operands[2]]];
             let result = streams[*result].at_block(first);
             macro_rules! each {
-                ($($name:ident = $position:literal),+ => $formula:expr) => {
+                ($($name:ident = $position:literal),+ => $formula:expr) => {{
+                    $(let $name = streams[operands[$position]].at_block(first);)+
                     for vector in 0..len.div_ceil(lanes) {
-                        $(let $name = sources[$position].at_block(first).load(simd, vector * lanes);)+
+                        $(let $name = $name.load(simd, vector * lanes);)+
                         let value: Floats<S> = $formula;
                         value.store_slice(result.elements(vector * lanes, lanes));
                     }
-                };
+                }};
             }
             match *code {
                 Code::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
+                Code::Blend => each!(a = 0, b = 1, c = 2, d = 3 => a.mul_add(b, c * d)),
+                Code::BlendProduct => each!(a = 0, b = 1, c = 2, d = 3, e = 4 => a.mul_add(b, c * d * e)),
+                Code::StepOverRoot => {
+                    each!(a = 0, b = 1, c = 2, d = 3, e = 4 => (a / (b.sqrt() + c)).mul_add(d, e))
+                }
                 Code::Binary(Binary::Add) => each!(a = 0, b = 1 => a + b),
                 Code::Binary(Binary::Sub) => each!(a = 0, b = 1 => a - b),
                 Code::Binary(Binary::Mul) => each!(a = 0, b = 1 => a * b),

@@ -2,6 +2,7 @@
 
 mod attention;
 mod denormals;
+mod formulas;
 mod fused;
 mod gemm;
 mod image;

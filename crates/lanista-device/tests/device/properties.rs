@@ -93,7 +93,7 @@ proptest! {
     #[test]
     fn random_programs_that_assign_their_own_parameters_match_loops(
         rows in prop_oneof![1..5usize, 170..180usize],
-        steps in prop::collection::vec((0..7u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..25),
+        steps in prop::collection::vec((0..10u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..25),
         picks in prop::array::uniform5(any::<prop::sample::Index>()),
     ) {
         let mut start = Weights::default();
@@ -110,6 +110,9 @@ proptest! {
                 3 => (x - y.mean(1), &|i| p[i] - q[i / 3 * 3..][..3].iter().sum::<f32>() / 3.0),
                 4 => (x.max(y.slice(0, 0, 1)), &|i| p[i].max(q[i % 3])),
                 5 => ((-x.reshape([3 * rows])).reshape([rows, 3]), &|i| -p[i]),
+                6 => (x * 0.5 + y * 0.25, &|i| p[i] * 0.5 + q[i] * 0.25),
+                7 => (x * 0.5 + y.tanh() * y * 0.25, &|i| p[i] * 0.5 + q[i].tanh() * q[i] * 0.25),
+                8 => (x / (y.square().sqrt() + 2.0) * 0.5 + y, &|i| p[i] / (q[i].abs() + 2.0) * 0.5 + q[i]),
                 _ => (x.all_reduce(), &|i| p[i]),
             };
             let elements = (0..3 * rows).map(element).collect();

@@ -1,0 +1,79 @@
+//! Folds a fused step's terms into instructions. Each is a pass over a block, so fewer and longer ones are faster.
+
+use lanista_graph::{Binary, Unary};
+
+use crate::plan::{Fused, Place, Run, Stretch, Term};
+
+pub const MOST_OPERANDS: usize = 5;
+
+#[derive(Debug)]
+pub enum Code {
+    Unary(Unary),
+    Binary(Binary),
+    /// `a b + c`.
+    MulAdd,
+    /// `a b + c d`, as in a running mean.
+    Blend,
+    /// `a b + c d e`, as in a running mean of squares.
+    BlendProduct,
+    /// `a / (√b + c) d + e`, as in an optimiser's step.
+    StepOverRoot,
+    Stretch(Place, Vec<Run>),
+}
+
+/// What each term computes from which others, if anything. A term that was folded into its one user computes nothing.
+pub fn formulas(fused: &Fused) -> Vec<Option<(Code, Vec<usize>)>> {
+    let mut formulas: Vec<_> = (fused.terms.iter())
+        .map(|term| match *term {
+            Term::Load(place, Stretch::Runs(ref runs)) => Some((Code::Stretch(place, runs.clone()), vec![])),
+            Term::Number(_) | Term::Load(..) => None,
+            Term::Unary(unary, x) => Some((Code::Unary(unary), vec![x])),
+            Term::Binary(binary, a, b) => Some((Code::Binary(binary), vec![a, b])),
+        })
+        .collect();
+    let mut uses = vec![0; fused.terms.len()];
+    fused.stores.iter().for_each(|&(term, _)| uses[term] += 1);
+    formulas.iter().flatten().flat_map(|(_, operands)| operands).for_each(|&operand| uses[operand] += 1);
+    let inner = |at: usize| (uses[at] == 1).then(|| &fused.terms[at]);
+
+    // Last first, so that a sum which is folded into a later one folds nothing itself.
+    for at in (0..fused.terms.len()).rev() {
+        let (&Term::Binary(Binary::Add, left, right), Some(_)) = (&fused.terms[at], &formulas[at]) else {
+            continue;
+        };
+        if let Some((code, operands, folded)) = fold(left, right, inner).or_else(|| fold(right, left, inner))
+        {
+            folded.into_iter().for_each(|term| formulas[term] = None);
+            formulas[at] = Some((code, operands));
+        }
+    }
+    formulas
+}
+
+/// The longest instruction for `product + addend`, with its operands and the terms that it takes in.
+fn fold<'t>(
+    product: usize,
+    addend: usize,
+    inner: impl Fn(usize) -> Option<&'t Term>,
+) -> Option<(Code, Vec<usize>, Vec<usize>)> {
+    let sides = |at, wanted| match inner(at) {
+        Some(&Term::Binary(binary, a, b)) if binary == wanted => Some([a, b]),
+        _ => None,
+    };
+    let [a, b] = sides(product, Binary::Mul)?;
+    if let Some([above, below]) = sides(a, Binary::Div)
+        && let Some([root, floor]) = sides(below, Binary::Add)
+        && let Some(&Term::Unary(Unary::Sqrt, square)) = inner(root)
+    {
+        return Some((
+            Code::StepOverRoot,
+            vec![above, square, floor, b, addend],
+            vec![product, a, below, root],
+        ));
+    }
+    Some(match sides(addend, Binary::Mul).map(|[c, d]| (c, d, sides(c, Binary::Mul))) {
+        Some((c, d, Some([x, y]))) => (Code::BlendProduct, vec![a, b, x, y, d], vec![product, addend, c]),
+        Some((c, d, None)) => (Code::Blend, vec![a, b, c, d], vec![product, addend]),
+        None => (Code::MulAdd, vec![a, b, addend], vec![product]),
+    })
+}
