@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -84,10 +85,12 @@ LIBRARY = {
 COMMAND = {
     "command-agents-1": (1, scene(55_000, areas=1)),
     "command-agents-12": (1, scene(220_000)),
+    "command-agents-12-slow": (1, scene(44_000) | {"step_ms": 1}),
     "command-agents-1000": (1, scene(220_000, areas=1000)),
     "command-players-4": (4, scene(220_000)),
     "command-players-16": (16, scene(220_000)),
     "command-slow-players-16": (16, scene(110_000) | {"step_ms": 6}),
+    "command-behaviors-6": (1, scene(55_000) | {"others": 5}),
     "command-camera": (1, scene(22_000, CAMERA)),
     "command-units-x10": (1, scene(22_000, **network(hidden_units=1280))),
 }
@@ -108,24 +111,41 @@ def through_library(case: Json) -> Json:
     return figures | {key: value for key, value in json.loads(output).items() if key != "return" or "spec" not in case}
 
 
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def against_no_trainer(case: Json) -> Json:
+    """The floor under `through_command`: the same player, answered at once."""
+    with tempfile.NamedTemporaryFile("r") as report:
+        port, steps = str(free_port()), case["settings"]["max_steps"]
+        with subprocess.Popen([BUILD / "scene", "answer", port, str(steps)], stdout=subprocess.DEVNULL):
+            time.sleep(0.2)
+            _, figures = measure([BUILD / "scene", "--mlagents-port", port, json.dumps(case | {"report": report.name})])
+        return {"seconds": figures["seconds"], "steps": steps} | json.load(report)
+
+
 def through_command(players: int, case: Json) -> Json:
     """Resuming a finished run starts up, loads, saves and ends."""
-    with tempfile.TemporaryDirectory() as name, socket.socket() as probe:
-        folder = Path(name)
-        probe.bind(("127.0.0.1", 0))
-        flags = [f"--base-port={probe.getsockname()[1]}", f"--num-envs={players}", "--seed=1"]
-        probe.close()
+    with tempfile.TemporaryDirectory() as name:
+        folder, flags = Path(name), [f"--base-port={free_port()}", f"--num-envs={players}", "--seed=1"]
         (folder / "config.yaml").write_text(json.dumps({"default_settings": case["settings"]}))
         game = ["--env", BUILD / "scene", "--env-args", json.dumps(case | {"report": str(folder / "report")})]
         _, figures = measure([BUILD / "lanista", "learn", "config.yaml", *flags, *game], folder)
         waits = json.loads((folder / "report").read_text().splitlines()[0])
         _, again = measure([BUILD / "lanista", "learn", "config.yaml", "--resume", *flags, *game], folder)
-        return figures | waits | {"steps": case["settings"]["max_steps"], "resume_ms": 1e3 * again["seconds"]}
+        steps = case["settings"]["max_steps"] * (1 + case.get("others", 0))
+        return figures | waits | {"steps": steps, "resume_ms": 1e3 * again["seconds"]}
 
 
 if __name__ == "__main__":
-    for name in [*LIBRARY, *COMMAND]:
+    runs = {name: partial(through_library, case) for name, case in LIBRARY.items()}
+    runs |= {name: partial(through_command, *case) for name, case in COMMAND.items()}
+    runs |= {f"{name}-floor": partial(against_no_trainer, COMMAND[name][1]) for name in COMMAND if "agents-12" in name}
+    for name, run in runs.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            found = through_library(LIBRARY[name]) if name in LIBRARY else through_command(*COMMAND[name])
+            found = run()
             found["steps_per_s"] = found["steps"] / found["seconds"]
-            print(f"{name:24}", *(f"{key}={round(value, 2 if value < 100 else None)}" for key, value in found.items()))
+            print(f"{name:28}", *(f"{key}={round(value, 2 if value < 100 else None)}" for key, value in found.items()))

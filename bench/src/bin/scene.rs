@@ -28,6 +28,8 @@ struct Scene {
     spec: Option<BehaviorSpec>,
     areas: usize,
     group: usize,
+    /// Further behaviours, each with as many areas.
+    others: usize,
     step_ms: f64,
     seed: u64,
     settings: Settings,
@@ -40,7 +42,10 @@ impl Scene {
             return Playground::new(self.seed).with(self.areas, Pendulum::default());
         };
         let line = Line { spec, agents: self.group.max(1), step_size: 0.05, ..Line::new(&[], 0, 0) };
-        Playground::new(self.seed).with(self.areas, line)
+        let named = |number| Line { behavior: format!("Line{number}"), ..line.clone() };
+        (0..=self.others)
+            .map(named)
+            .fold(Playground::new(self.seed), |game, line| game.with(self.areas, line))
     }
 }
 

@@ -190,6 +190,13 @@ impl Executor {
         }
     }
 
+    /// Frees the CPU's buffers, and with them the outputs, until the next run.
+    pub fn rest(&mut self) {
+        if let BackEnd::Cpu(cpu) = &mut self.back_end {
+            cpu.rest();
+        }
+    }
+
     /// The bytes that a run on the present inputs needs, not counting those that it needs for any inputs.
     pub fn batch_bytes(&mut self) -> Result<usize, RunError> {
         self.measure_extents().map(|()| 4 * self.plan.floats_for(&self.feed.extents))

@@ -121,6 +121,14 @@ impl Crew {
         self.parallel.models_mut().iter_mut().flatten().for_each(|seat| seat.weights = None);
     }
 
+    /// Frees what the next update can make again.
+    pub fn rest(&mut self) {
+        for seat in self.parallel.models_mut().iter_mut().flatten() {
+            seat.for_pieces.iter_mut().chain([&mut seat.executor]).for_each(Executor::rest);
+        }
+        self.forget_weights();
+    }
+
     /// Takes one step of every objective on each minibatch. After a failure on the CPU, `weights` lacks what was
     /// being trained; after one on a GPU it is unchanged.
     pub fn run(&mut self, weights: &mut Weights, minibatches: Minibatches<'_>) -> Result<Losses, Error> {

@@ -27,6 +27,8 @@ const REPLAY_KEPT: f64 = 0.8;
 const STEPS_BETWEEN_FALLBACKS: usize = 200;
 /// Learning stops when it goes non-finite this many times without getting that far again.
 const MAX_SETBACKS: u32 = 3;
+/// An update of this many sequences dwarfs the cost of allocating its buffers, so it does not keep them.
+const LONG_UPDATE: usize = 50_000;
 /// SAC draws at most this many minibatches at a time, however many are owed.
 const DRAWS_AT_ONCE: usize = 256;
 
@@ -64,9 +66,14 @@ struct Passes {
 }
 
 impl Passes {
-    fn minibatches(&self) -> Minibatches<'_> {
+    fn take(&self, crew: &mut Crew, weights: &mut Weights) -> Result<Losses, Error> {
         let Passes { ref buffer, ref spans, size, knobs, key } = *self;
-        Minibatches { experiences: buffer.experiences(), spans, size, knobs, key }
+        let losses =
+            crew.run(weights, Minibatches { experiences: buffer.experiences(), spans, size, knobs, key });
+        if spans.len() >= LONG_UPDATE {
+            crew.rest();
+        }
+        losses
     }
 }
 
@@ -206,7 +213,7 @@ impl Learner {
     pub(crate) fn update_the_rest(&mut self, order: Order) -> Result<Option<String>, Error> {
         let Some(passes) = self.unfinished.take() else { return Ok(None) };
         self.guarded(order, |Learner { late_crew, weights, .. }| {
-            late_crew.as_mut().map_or(Ok(Vec::new()), |crew| crew.run(weights, passes.minibatches()))
+            late_crew.as_mut().map_or(Ok(Vec::new()), |crew| passes.take(crew, weights))
         })
     }
 
@@ -287,7 +294,7 @@ impl Learner {
         let spans = shuffled_passes(&buffer, own.num_epoch, buffer.sequence_count() / size * size, key);
         self.fallback.steps_since += spans.len() / size;
         let passes = Passes { buffer, spans, size, knobs, key };
-        let mut losses = self.crew.run(&mut self.weights, passes.minibatches())?;
+        let mut losses = passes.take(&mut self.crew, &mut self.weights)?;
         self.unfinished = self.late_crew.is_some().then_some(passes);
         losses.extend(self.imitate(order.step, key)?);
         let schedules = [

@@ -40,6 +40,7 @@ use bail;
 
 /// Runs the command on the command line. Every error is printed here.
 pub fn main() -> ExitCode {
+    return_large_blocks();
     console::install();
     match commands::run(cli::parse()) {
         Ok(()) => ExitCode::SUCCESS,
@@ -47,6 +48,15 @@ pub fn main() -> ExitCode {
             console::error(&error.to_string());
             ExitCode::FAILURE
         }
+    }
+}
+
+/// Left to itself, glibc keeps freed tensors in the arena of each thread, which adds a third to the peak.
+fn return_large_blocks() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: this sets one of the allocator's numbers, before any other thread exists.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
     }
 }
 

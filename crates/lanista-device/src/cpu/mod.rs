@@ -155,6 +155,12 @@ impl Cpu {
         Ok(())
     }
 
+    pub fn rest(&mut self) {
+        self.slots.fill(Buffer::default());
+        (self.kernels, self.exchange.kept, self.exchange.kept_share) =
+            (kernel::Kernels::new(self.exchange.level), Vec::new(), 0.0);
+    }
+
     pub fn output<'a>(&'a self, plan: &'a Plan, feed: &'a Feed, position: usize) -> &'a [f32] {
         match plan.outputs[position].place {
             Place::Input(position) => &feed.inputs[position],

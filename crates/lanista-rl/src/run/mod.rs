@@ -1,5 +1,7 @@
 //! The loop that joins a game to its behaviours' trainers.
 
+mod leagues;
+mod lessons;
 mod meeting;
 
 use std::sync::Arc;
@@ -8,9 +10,8 @@ use std::time::{Duration, Instant};
 use lanista_engine::{Cause, Config, Device, Engine};
 
 use crate::collector::{Collector, Report};
-use crate::self_play::elo_change;
 use crate::{
-    Aggregation, BehaviorSpec, Course, Devices, ELO, Environment, Error, Lesson, Occasion, Parameter, Ranks,
+    Aggregation, BehaviorSpec, Course, Devices, Environment, Error, Lesson, Occasion, Parameter, Ranks,
     Recordings, Save, State, Statistics, Status, Step, Totals, Trainer, Trajectory, lock,
 };
 
@@ -175,7 +176,7 @@ impl Run {
             if let Some(ranks) = &ranks {
                 self.options.course = ranks.of_first("course", || self.options.course.clone())?;
             }
-            self.lessons().for_each(announce_lesson);
+            self.lessons().for_each(lessons::announce_lesson);
             self.configure(environment, true)?;
         }
         let mut clock = Instant::now();
@@ -445,67 +446,6 @@ impl Run {
         }
         Ok(())
     }
-
-    fn rate(&mut self, index: usize, last_reward: f32) {
-        let Some(own) = self.trainers[index].progress.league.as_ref().map(|league| league.elo) else {
-            return;
-        };
-        let rival = self.roster.iter().rfind(|&&team| self.is_opponent(team)).map(|team| team.0);
-        let Some(rating) = rival
-            .and_then(|rival| self.trainers[rival].progress.league.as_mut())
-            .map(|league| league.opponent_elo())
-        else {
-            return;
-        };
-        let change = elo_change(own, *rating, last_reward);
-        *rating -= change;
-        let Trainer { progress, statistics, .. } = &mut self.trainers[index];
-        if let Some(league) = &mut progress.league {
-            league.elo += change;
-            lock(statistics).add(ELO, league.elo);
-        }
-    }
-
-    /// Returns whether another team learns from now on.
-    fn keep_leagues(&mut self) -> bool {
-        let mut due = false;
-        self.trainers.iter_mut().for_each(|trainer| due |= trainer.keep_league(false));
-        if due {
-            self.options.course.rotation.rotate_left(1);
-            self.trainers.iter_mut().for_each(|trainer| _ = trainer.keep_league(true));
-        }
-        due
-    }
-
-    /// Returns whether any lesson ended, and whether one asked for a reset.
-    fn advance_lessons(&mut self) -> (bool, bool) {
-        let (mut changed, mut reset) = (false, false);
-        for Parameter { name, lessons } in &self.options.parameters {
-            let Some((number, smoothed)) = self.options.course.lessons.get_mut(name) else { continue };
-            let Some(criteria) =
-                lessons[*number].completion_criteria.as_ref().filter(|_| *number + 1 < lessons.len())
-            else {
-                continue;
-            };
-            let Some(trainer) = self.trainers.iter().find(|trainer| trainer.name == criteria.behavior) else {
-                continue;
-            };
-            let progress = trainer.step() as f64 / trainer.settings().max_steps as f64;
-            if criteria.are_met(progress, &trainer.progress.recent_returns, smoothed) {
-                (*number, changed, reset) = (*number + 1, true, reset || criteria.require_reset);
-                announce_lesson((name, *number, &lessons[*number]));
-            }
-        }
-        self.trainers
-            .iter_mut()
-            .filter(|_| changed)
-            .for_each(|trainer| trainer.progress.recent_returns.clear());
-        (changed, reset)
-    }
-}
-
-fn announce_lesson((name, _, lesson): (&str, usize, &Lesson)) {
-    tracing::info!("Parameter '{name}' is in lesson '{}' and has value '{}'.", lesson.name, lesson.value);
 }
 
 /// Names the behaviour that a failure belongs to.
