@@ -51,10 +51,9 @@ def test_exe_players_are_found_without_the_extension_and_ctrl_c_saves(folder):
 
 
 def hold_open(path):
-    """Opens a file as an importer or virus scanner does, without letting others delete it, until its input ends."""
-    command = ["wine", "cmd", "/c", f"(echo held 1>&2 & set /p line=) >>{path.name}"]
-    holder = subprocess.Popen(command, cwd=path.parent, env=WINE, stdin=subprocess.PIPE, stderr=subprocess.PIPE)
-    next(line for line in holder.stderr if b"held" in line)
+    command = ["wine", EXE.with_name("hold.exe"), path.name]
+    holder = subprocess.Popen(command, cwd=path.parent, env=WINE, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert b"held" in holder.stdout.readline()
     return holder
 
 
@@ -65,7 +64,8 @@ def test_a_model_that_is_held_open_stays_whole_and_is_replaced_once_let_go(folde
     settings = {"max_steps": 1e12, "checkpoint_interval": 5000}
     (folder / "config.yaml").write_text(json.dumps({"default_settings": settings}))
     holder = hold_open(model)
-    trainer = start(folder, "learn", "config.yaml", "--export-to=Assets", f"--base-port={free_port()}", "--env", EXE)
+    flags = ["--export-to=Assets", "--stop-after=30s", f"--base-port={free_port()}", "--env", EXE]
+    trainer = start(folder, "learn", "config.yaml", *flags)
     assert "Pendulum.onnx" in until(trainer, "cannot write")
     assert model.read_text() == "old"
 
