@@ -96,6 +96,7 @@ fn train(scene: Scene) -> Result<(), Cause> {
     let last = &coach.1[coach.1.len().saturating_sub(JUDGED * coach.0.areas)..];
     let figures = json!({
         "seconds": seconds,
+        "waited_for_learning": run.timings().learning.as_secs_f64(),
         "steps": progress.step,
         "gradient_steps": progress.cadence.optimizer_steps,
         "return": last.iter().sum::<f64>() / last.len() as f64,

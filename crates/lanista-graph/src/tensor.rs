@@ -51,7 +51,11 @@ impl Buffer {
 
     #[inline]
     pub fn extend_from_slice(&mut self, values: &[f32]) {
-        self.grow(values.len()).copy_from_slice(values);
+        match *values {
+            // Batches are gathered a row at a time, and for one number a call to `memcpy` is most of the cost.
+            [value] => self.push(value),
+            _ => self.grow(values.len()).copy_from_slice(values),
+        }
     }
 
     /// Replaces the contents.

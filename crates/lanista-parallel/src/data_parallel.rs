@@ -9,6 +9,7 @@ use std::time::Duration;
 use lanista_device::RunError;
 use lanista_engine::{Cause, Device, panic_message};
 use lanista_graph::Tensor;
+use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::loader::Dealer;
 use crate::threads::Hub;
@@ -22,6 +23,8 @@ pub struct DataParallel<M> {
     models: Vec<M>,
     contexts: Vec<Context>,
     timeout: Option<Duration>,
+    /// A thread for each replica but the first. A new thread can wait milliseconds for a core, so they are kept.
+    threads: Option<ThreadPool>,
 }
 
 /// What a replica's function gets besides its model.
@@ -56,7 +59,7 @@ impl<M: Send> DataParallel<M> {
         let devices = if devices.is_empty() { vec![Device::Cpu(0)] } else { devices.to_vec() };
         let (models, contexts) =
             (devices.iter().copied().map(factory).collect(), devices.iter().map(|_| Context::default()));
-        DataParallel { models, contexts: contexts.collect(), devices, timeout: None }
+        DataParallel { models, contexts: contexts.collect(), devices, timeout: None, threads: None }
     }
 
     /// Makes a collective call fail, naming who is missing, once it has waited this long.
@@ -124,28 +127,37 @@ impl<M: Send> DataParallel<M> {
         arguments: Vec<A>,
         work: impl Fn(&mut M, A, &mut Replica<'_>) -> Result<T, Cause> + Sync,
     ) -> Result<Vec<T>, Error> {
+        if self.threads.is_none() && self.models.len() > 1 {
+            let threads = ThreadPoolBuilder::new()
+                .num_threads(self.models.len() - 1)
+                .thread_name(|at| format!("replica {}", at + 1))
+                .build();
+            self.threads =
+                Some(threads.map_err(|cause| Error::Failed { replica: hub.name(1), cause: cause.into() })?);
+        }
         let (work, devices) = (&work, &self.devices);
-        let replicas = self.models.iter_mut().zip(&mut self.contexts).zip(arguments).enumerate();
-        let mut jobs = replicas.map(|(rank, ((model, context), argument))| {
+        let mut outcomes: Vec<Option<Result<T, Cause>>> = self.models.iter().map(|_| None).collect();
+        let replicas =
+            self.models.iter_mut().zip(&mut self.contexts).zip(arguments).zip(&mut outcomes).enumerate();
+        let mut jobs = replicas.map(|(rank, (((model, context), argument), result))| {
             move || {
                 let mut replica = Replica { device: devices[rank], context, group: hub.everyone(rank) };
                 let outcome = catch_unwind(AssertUnwindSafe(|| work(model, argument, &mut replica)));
                 hub.depart(rank);
-                outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).into()))
+                *result = Some(outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).into())));
             }
         });
-        let outcomes: Vec<Result<T, Cause>> = std::thread::scope(|scope| {
-            let first = jobs.next();
-            let others: Vec<_> = jobs.map(|job| scope.spawn(job)).collect();
-            let first = first.map(|job| job());
-            first
-                .into_iter()
-                .chain(others.into_iter().map(|other| other.join().expect("panics are caught")))
-                .collect()
-        });
+        let first = jobs.next().expect("there is always a replica");
+        match &self.threads {
+            None => first(),
+            Some(threads) => threads.in_place_scope(|scope| {
+                jobs.for_each(|job| scope.spawn(|_| job()));
+                first()
+            }),
+        }
 
         let (mut results, mut failures, departures) = (Vec::new(), Vec::new(), hub.departures());
-        for (rank, outcome) in outcomes.into_iter().enumerate() {
+        for (rank, outcome) in outcomes.into_iter().flatten().enumerate() {
             match outcome {
                 Ok(result) => results.push(result),
                 Err(cause) => failures.push((rank, unwrap_collective(cause, hub.name(rank)))),

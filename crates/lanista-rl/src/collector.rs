@@ -1,7 +1,6 @@
 //! Assembles one team's records and actions into trajectories.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::groups::Groups;
@@ -111,7 +110,7 @@ impl Collector {
 
     /// A game can end an episode after asking for a decision, which then never takes effect.
     fn fold_decisions_into_later_endings(&mut self, team: &mut Team) {
-        let mut endings: HashMap<AgentId, usize> = HashMap::new();
+        let mut endings: HashMap<AgentId, usize> = HashMap::default();
         for row in (0..team.records.len()).rev() {
             let record = team.records[row];
             if record.status != Status::Deciding {

@@ -19,6 +19,8 @@ const BLOCK: usize = 512;
 enum Location {
     Read(Place),
     Write(Place),
+    /// A place that is read, and also written by the location at this position.
+    Written(usize),
     Register(usize),
     /// A register holding one line, which stands for every line of the block.
     Splat(usize, Splat),
@@ -98,6 +100,13 @@ impl Loop {
                 result,
             });
         }
+        for at in 0..this.locations.len() {
+            if let Location::Read(place) = this.locations[at]
+                && let Some(writer) = this.locations.iter().position(|other| *other == Location::Write(place))
+            {
+                this.locations[at] = Location::Written(writer);
+            }
+        }
         this.registers = this.registers.max(1);
         this
     }
@@ -149,14 +158,10 @@ impl Loop {
             streams[at] = match *location {
                 Location::Write(_) => continue,
                 Location::Register(index) => register(index, 1),
+                Location::Written(at) => streams[at],
                 Location::Read(place) => {
-                    match self.locations.iter().position(|l| *l == Location::Write(place)) {
-                        Some(written) => streams[written],
-                        None => {
-                            let start = memory.read(place).padded()[..padded].as_ptr().cast_mut();
-                            Stream { start, follows: 1, step: 1 }
-                        }
-                    }
+                    let start = memory.read(place).padded()[..padded].as_ptr().cast_mut();
+                    Stream { start, follows: 1, step: 1 }
                 }
                 Location::Splat(index, source) => {
                     let value = match source {
@@ -293,6 +298,17 @@ fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut bl
     let Some((inner, outer)) = runs.split_last() else { return };
     let inner_len = inner.len.resolve(extents);
     let (mut line, mut within) = (first / inner_len, first % inner_len);
+    // One short row over and over, such as a normaliser's: what is filled so far is doubled.
+    if !inner.repeats && outer.iter().all(|run| run.repeats) && 4 * inner_len <= block.len() {
+        block[..inner_len - within].copy_from_slice(&source[within..inner_len]);
+        block[inner_len - within..inner_len].copy_from_slice(&source[..within]);
+        let mut filled = inner_len;
+        while filled < block.len() {
+            block.copy_within(..filled.min(block.len() - filled), filled);
+            filled *= 2;
+        }
+        return;
+    }
     while !block.is_empty() {
         let (mut start, mut stride, mut rest) = (0, if inner.repeats { 1 } else { inner_len }, line);
         for (depth, run) in outer.iter().enumerate().rev() {

@@ -124,21 +124,36 @@ fn tile<S: Simd, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
             }
         }
     }
-    // Whole tiles get straight code. A loop over `sums` that did not unroll would keep them all in memory.
-    let is_whole = b.width == VECTORS * lanes;
-    let mut spilled = [[splat(simd, 0.0); VECTORS]; ROWS];
-    for i in 0..ROWS {
-        if !is_whole {
-            spilled[i] = sums[i];
-        } else if i < a.rows.len() {
-            let row = &mut c[i * c_stride..][..VECTORS * lanes];
-            for j in 0..VECTORS {
-                finish(simd, sums[i][j], start, j * lanes, &mut row[j * lanes..][..lanes]);
-            }
-        }
+    if b.width < VECTORS * lanes {
+        // A loop over `sums` itself that did not unroll would keep them in memory throughout.
+        let spilled: [[_; VECTORS]; ROWS] = std::array::from_fn(|i| std::array::from_fn(|j| sums[i][j]));
+        return finish_rows(
+            simd,
+            spilled.as_flattened(),
+            VECTORS,
+            [a.rows.len(), b.width],
+            start,
+            c,
+            c_stride,
+        );
     }
-    if !is_whole {
-        finish_rows(simd, spilled.as_flattened(), VECTORS, [a.rows.len(), b.width], start, c, c_stride);
+    macro_rules! finish_each {
+        ($start:expr) => {
+            for i in 0..ROWS {
+                if i < a.rows.len() {
+                    let row = &mut c[i * c_stride..][..VECTORS * lanes];
+                    for j in 0..VECTORS {
+                        finish(simd, sums[i][j], $start, j * lanes, &mut row[j * lanes..][..lanes]);
+                    }
+                }
+            }
+        };
+    }
+    // Deciding once leaves each case straight code.
+    match start {
+        Start::Zero => finish_each!(Start::Zero),
+        Start::Bias(bias) => finish_each!(Start::Bias(&bias[..VECTORS * lanes])),
+        Start::Result => finish_each!(Start::Result),
     }
 }
 
