@@ -18,7 +18,6 @@ VECTOR = {"vector": {"len": 45}}
 CAMERA = {"image": {"height": 48, "width": 56, "channels": 3}}
 BOARD = {"image": {"height": 11, "width": 7, "channels": 5}}
 ENTITIES = {"entities": {"capacity": 7, "features": 11}}
-SAC = {"trainer_type": "sac", "hyperparameters": {"tau": 0.005, "steps_per_update": 10}}
 
 
 def scene(steps: int, *kinds: Json, areas: int = 12, group: int = 1, goal: bool = False, **settings: Any) -> Json:
@@ -34,6 +33,11 @@ def network(**settings: Any) -> Json:
 
 def signal(name: str, **own: Any) -> Json:
     return {"reward_signals": {"extrinsic": {}, name: own}}
+
+
+def sac(**own: Any) -> Json:
+    """`tau` marks these as SAC's."""
+    return {"trainer_type": "sac", "hyperparameters": {"tau": 0.005, "steps_per_update": 10} | own}
 
 
 def pendulum(steps: int, areas: int, hyperparameters: Json, gamma: float, **settings: Any) -> Json:
@@ -71,13 +75,11 @@ LIBRARY = {
     "ppo-rnd": scene(110_000, **signal("rnd")),
     "ppo-gail": scene(110_000, **signal("gail", demo_path="x")),
     "ppo-cloning": scene(110_000, behavioral_cloning={"demo_path": "x"}),
-    "sac": scene(20_000, **SAC),
-    "sac-buffer-x10": scene(
-        600_000, **SAC | {"hyperparameters": {"buffer_size": 500_000, "tau": 0.005, "steps_per_update": 300}}
-    ),
-    "sac-buffer": scene(60_000, **SAC | {"hyperparameters": {"tau": 0.005, "steps_per_update": 300}}),
-    "sac-units-x10": scene(1000, **SAC, **network(hidden_units=1280)),
-    "sac-simple": scene(3000, CAMERA, **SAC),
+    "sac": scene(20_000, **sac()),
+    "sac-buffer": scene(60_000, **sac(steps_per_update=300)),
+    "sac-buffer-x10": scene(600_000, **sac(steps_per_update=300, buffer_size=500_000)),
+    "sac-units-x10": scene(2000, **sac(), **network(hidden_units=1280)),
+    "sac-simple": scene(3000, CAMERA, **sac()),
     "poca": scene(55_000, areas=4, group=3, trainer_type="poca"),
     "poca-group-x10": scene(22_000, areas=1, group=30, trainer_type="poca"),
 }

@@ -50,6 +50,12 @@ pub fn least_parameters(spec: &BehaviorSpec, settings: &Settings) -> f64 {
     settings.networks().map(|(_, network)| body(spec, network).0).sum()
 }
 
+/// Whether a second buffer is a small matter, with room to spare for what groups add to one.
+pub fn can_spare_a_buffer(spec: &BehaviorSpec, settings: &Settings) -> bool {
+    let per_step: f64 = spec.sensors.iter().map(|sensor| 4.0 * sensor.kind.count() as f64).sum();
+    per_step * settings.sizes_and_rate().1 as f64 <= available() / 8.0
+}
+
 pub fn check(spec: &BehaviorSpec, settings: &Settings) -> Result<(), String> {
     let (batch, buffer, _) = settings.sizes_and_rate();
     let copies = if settings.trainer_type == TrainerType::Sac { 4.0 } else { 2.0 };

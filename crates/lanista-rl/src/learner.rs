@@ -16,7 +16,7 @@ use crate::seat::{Losses, Minibatches};
 use crate::settings::{self, Hyperparameters, OnPolicy};
 use crate::{
     AgentId, Computation, Error, Experience, Knobs, Model, Order, RunOptions, Span, State, Statistics, Store,
-    Trajectory, lock,
+    Trajectory, footprint, lock,
 };
 
 const LEARNING_RATE: &str = "Policy/Learning Rate";
@@ -118,9 +118,11 @@ impl Learner {
         }
         let costs: Vec<Cost> = objectives.iter().map(|objective| Cost::of(objective, rows)).collect();
         // Ranks must make their calls to each other in one order, and a threaded game does not wait anyway.
+        // Otherwise the game fills a second buffer while the rest is learnt from the first.
         let policy_first = options.ranks.is_none()
             && !settings.threaded
-            && devices::gains_from_going_first(&costs, options.devices.count());
+            && devices::gains_from_going_first(&costs, options.devices.count())
+            && footprint::can_spare_a_buffer(&model.spec, settings);
         let late = policy_first.then(|| objectives.split_off(1));
         let cloning = model.cloning_adam.as_ref().map(|adam| cloning::objective(&model, adam)).transpose()?;
         let optimizers = weights.under(OPTIMIZERS);

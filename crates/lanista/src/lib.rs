@@ -54,9 +54,10 @@ pub fn main() -> ExitCode {
 /// Left to itself, glibc keeps freed tensors in the arena of each thread, which adds a third to the peak.
 fn return_large_blocks() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: this sets one of the allocator's numbers, before any other thread exists.
+    // SAFETY: this sets two of the allocator's numbers, before any other thread exists.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 1 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
     }
 }
 
