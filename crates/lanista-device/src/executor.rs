@@ -37,7 +37,7 @@ pub trait Replicas {
 pub struct Options {
     /// Whether the program's steps will be given [`Replicas`], or their batches in pieces.
     pub replicated: bool,
-    /// Lets the large products of gradients round their operands to `bfloat16`, where the processor is faster for it.
+    /// Lets large matrix products in gradients round their operands to `bfloat16`, where the processor is faster for it.
     pub round_gradients: bool,
     pub instructions: Instructions,
     /// `None` runs on the calling thread.

@@ -16,6 +16,8 @@ use crate::devices::{self, Cost, WORTHWHILE};
 use crate::seat::{Losses, Minibatches, Seat};
 use crate::{Computation, Devices, Error, Ranks, RunOptions};
 
+/// Smaller minibatches gain little from rounded gradients, and are not known to learn as well with them.
+const ROUNDED_FROM: usize = 256;
 /// A GPU is tried on this many minibatches, and its losses must be this near the CPU's.
 const TRIAL_STEPS: usize = 3;
 const TRIAL_TOLERANCE: f64 = 0.01;
@@ -35,7 +37,7 @@ pub struct Crew {
 impl Crew {
     pub fn new(objectives: Arc<[Computation]>, rows: usize, options: &RunOptions) -> Result<Crew, Error> {
         let (devices, ranks, round_gradients) =
-            (&options.devices, options.ranks.clone(), !options.exact_gradients);
+            (&options.devices, options.ranks.clone(), !options.exact_gradients && rows >= ROUNDED_FROM);
         let costs: Vec<Cost> = objectives.iter().map(|objective| Cost::of(objective, rows)).collect();
         let splits_over_ranks = ranks.is_some() && costs.iter().any(|cost| cost.gains_beyond(1));
         let places = match devices {

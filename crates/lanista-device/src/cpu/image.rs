@@ -4,7 +4,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 use fearless_simd_macros::simd;
 use lanista_graph::{Buffer, LINE, Window};
 
-use super::gemm::{Gemm, Matrix, Scattered, Singles, Start};
+use super::gemm::{Gemm, Matrix, Scattered, Start};
 use super::math::{Floats, add, load};
 use super::movement::{copy_rows, transpose};
 
@@ -59,14 +59,13 @@ pub struct Images {
     padded: Buffer,
     patches: Buffer,
     filter: Buffer,
-    paired: [Buffer; 2],
     winners: Vec<u32>,
 }
 
 impl Images {
     pub fn new(level: Level) -> Images {
-        let (places, patch, padded, patches, filter, paired, winners) = Default::default();
-        Images { level, places, patch, padded, patches, filter, paired, winners }
+        let (places, patch, padded, patches, filter, winners) = Default::default();
+        Images { level, places, patch, padded, patches, filter, winners }
     }
 
     /// Fills the offset tables for a group of images. Returns the group's size and each image's places.
@@ -102,7 +101,7 @@ impl Images {
             let data = pad(geometry, images, &mut self.padded);
             let patches =
                 Scattered { data, rows: &self.places[..out.len() / filter.columns], depth: &self.patch };
-            gemm.multiply_scattered(Singles, patches, filter, start, out);
+            gemm.multiply_scattered(patches, filter, start, out);
         }
     }
 
@@ -117,31 +116,13 @@ impl Images {
         let (group, per_image) = self.prepare(geometry);
         let filters = out.len() / self.patch.len();
         out.fill(0.0);
-        // Rounded operands pair each image with another, so a product takes two groups.
-        let group = group << usize::from(gemm.pairs.is_some());
         for (images, upstream) in
             images.chunks(group * geometry.image_len()).zip(upstream.chunks(group * per_image * filters))
         {
-            let (count, padded) =
-                (images.len() / geometry.image_len(), pad(geometry, images, &mut self.padded));
-            let patches =
-                |data, rows: usize| Scattered { data, rows: &self.patch, depth: &self.places[..rows] };
-            let Some(pairs) = gemm.pairs else {
-                let upstream = Matrix::new(upstream, count * per_image, filters);
-                gemm.multiply_scattered(
-                    Singles,
-                    patches(padded, upstream.rows),
-                    upstream,
-                    Start::Result,
-                    out,
-                );
-                continue;
-            };
-            let [left, right] = &mut self.paired;
-            pairs.make(padded, count, geometry.padded_len(), left);
-            pairs.make(upstream, count, per_image * filters, right);
-            let upstream = Matrix::new(right, right.len() / filters, filters);
-            gemm.multiply_scattered(pairs, patches(left, upstream.rows), upstream, Start::Result, out);
+            let upstream = Matrix::new(upstream, upstream.len() / filters, filters);
+            let data = pad(geometry, images, &mut self.padded);
+            let patches = Scattered { data, rows: &self.patch, depth: &self.places[..upstream.rows] };
+            gemm.multiply_scattered(patches, upstream, Start::Result, out);
         }
     }
 

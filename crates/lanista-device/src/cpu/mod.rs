@@ -15,7 +15,7 @@ mod strips;
 
 use fearless_simd::{Level, dispatch};
 use lanista_engine::Cause;
-use lanista_graph::Buffer;
+use lanista_graph::{Buffer, Op};
 
 use self::gemm::Pairs;
 use self::strips::Strips;
@@ -129,7 +129,8 @@ impl Cpu {
                     if strips.is_some() {
                         continue;
                     }
-                    self.kernels.gemm.pairs = self.pairs.filter(|_| *is_gradient);
+                    self.kernels.gemm.pairs =
+                        self.pairs.filter(|_| *is_gradient && matches!(op, Op::MatMul { .. }));
                     let mut out = std::mem::take(memory.slot(result.place));
                     out.set_len(result.shape.count().resolve(&feed.extents));
                     let outcome = self.kernels.run(op, operands, &result.shape, &memory, &mut out);

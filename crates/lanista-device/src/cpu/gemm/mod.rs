@@ -16,8 +16,8 @@ use lanista_graph::{Buffer, LINE};
 
 use self::blocks::{Packs, blocks};
 use self::dots::dots;
-use self::pairs::Arithmetic;
-pub use self::pairs::{Pairs, Singles};
+pub use self::pairs::Pairs;
+use self::pairs::{Arithmetic, Singles};
 use super::movement::transpose;
 
 /// A matrix of at most this many elements stays in cache without being packed.
@@ -172,16 +172,9 @@ impl Gemm {
         dispatch!(self.level, simd => blocks(simd, Singles, left, false, b, Start::Zero, c, &mut self.packs));
     }
 
-    /// As [`Gemm::multiply`], for a left operand in any layout, and operands that are already `words`.
-    pub fn multiply_scattered(
-        &mut self,
-        words: impl Arithmetic,
-        a: Scattered<'_>,
-        b: Matrix<'_>,
-        start: Start<'_>,
-        c: &mut [f32],
-    ) {
-        dispatch!(self.level, simd => blocks(simd, words, a, false, b, start, c, &mut self.packs));
+    /// As [`Gemm::multiply`], for a left operand in any layout.
+    pub fn multiply_scattered(&mut self, a: Scattered<'_>, b: Matrix<'_>, start: Start<'_>, c: &mut [f32]) {
+        dispatch!(self.level, simd => blocks(simd, Singles, a, false, b, start, c, &mut self.packs));
     }
 }
 
