@@ -40,10 +40,12 @@ fn each_learns_past_its_first_update_and_exports() {
 
         let (mut game, is_symmetric) = (Playground::new(1), config.behaviors.len() == 1);
         for (own_team, (behavior, settings)) in (0..).zip(&mut config.behaviors) {
+            // All agents can reach their horizon at once, and a run that this carries past its end does not update.
+            let burst = 32 * settings.time_horizon.min(64);
             settings.max_steps = match &settings.hyperparameters {
-                Hyperparameters::OnPolicy(own) => own.buffer_size + 200 + 2 * settings.time_horizon,
+                Hyperparameters::OnPolicy(own) => own.buffer_size + burst + 2 * settings.time_horizon,
                 Hyperparameters::Sac(own) => {
-                    own.buffer_init_steps as usize + own.batch_size + 200 + settings.time_horizon
+                    own.buffer_init_steps as usize + own.batch_size + burst + settings.time_horizon
                 }
             } as u64;
             settings.self_play.iter_mut().for_each(|own| own.team_change = Some(settings.max_steps / 4));
@@ -58,7 +60,7 @@ fn each_learns_past_its_first_update_and_exports() {
 
         let port = free_port();
         let mut trainer =
-            project.command(&format!("learn config.yaml --port-of-editor={port}")).spawn().unwrap();
+            project.command(&format!("learn config.yaml --seed=1 --port-of-editor={port}")).spawn().unwrap();
         let mut lines = BufReader::new(trainer.stdout.take().unwrap()).lines();
         assert!(lines.any(|line| line.unwrap().contains("Listening on port")), "{path:?}");
         let drain = std::thread::spawn(|| lines.count());
