@@ -31,6 +31,7 @@ pub fn load<S: Simd>(simd: S, values: &[f32]) -> Floats<S> {
 
 /// Stores as many lanes as `target` has room for.
 #[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables, reason = "only x86 has masks"))]
 pub fn store<S: Simd>(simd: S, vector: Floats<S>, target: &mut [f32]) {
     if let Some(whole) = target.get_mut(..Floats::<S>::LEN) {
         return vector.store_slice(whole);
