@@ -6,10 +6,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use lanista::config::Config;
-use lanista::results::checkpoint;
-use lanista::{Result, origin};
 use lanista_device::Executor;
+use lanista_experiment::config::Config;
+use lanista_experiment::results::checkpoint;
+use lanista_experiment::{Result, origin};
 use lanista_graph::{NoiseKey, Weights};
 use lanista_rl::*;
 use serde::Deserialize;

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use lanista::Result;
 use lanista_device::Executor;
+use lanista_experiment::Result;
 use lanista_graph::{
     Conv, Distribution, Graph, Init, Linear, Lstm, NoiseKey, Shape, Tensor, Value, Weights, Window,
 };

@@ -76,9 +76,9 @@ impl Collector {
         faults
     }
 
-    /// The exchange at which the oldest unfinished episode began.
-    pub fn oldest_episode(&self) -> Option<u64> {
-        self.agents.values().map(|agent| agent.trajectory.totals.began).min()
+    /// The episodes under way, each as it stands so far.
+    pub fn unfinished_episodes(&self) -> impl Iterator<Item = (AgentId, crate::Totals)> {
+        self.agents.iter().map(|(&id, agent)| (id, agent.trajectory.totals))
     }
 
     /// The memory of each decision of the step last observed.

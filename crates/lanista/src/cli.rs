@@ -45,17 +45,6 @@ pub enum Command {
     Schema,
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
-    /// Stand in for a Unity player with a built-in game
-    #[command(hide = true)]
-    Play { port: u16, game: Option<BuiltIn> },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-pub enum BuiltIn {
-    Pendulum,
-    Corridor,
-    /// Two teams of two, for self-play and MA-POCA
-    Teams,
 }
 
 #[derive(Args)]
@@ -273,24 +262,6 @@ pub struct Report {
     pub runs: Vec<PathBuf>,
     #[arg(long, short, default_value = "report.html")]
     pub output: PathBuf,
-}
-
-pub fn parse() -> Command {
-    let mut arguments: Vec<_> = std::env::args_os().collect();
-    // Started as `--env` starts a player: `[-nographics -batchmode] --mlagents-port N [-logFile F] [game]`.
-    if let Some(at) = arguments
-        .iter()
-        .take(4)
-        .position(|argument| argument == "--mlagents-port")
-        .filter(|&at| at == 1 || arguments[1] == "-nographics")
-    {
-        let mut rest = arguments.split_off(at + 1);
-        if rest.get(1).is_some_and(|flag| flag == "-logFile") {
-            rest.drain(1..rest.len().min(3));
-        }
-        arguments.splice(1.., std::iter::once("play".into()).chain(rest));
-    }
-    Cli::parse_from(arguments).command
 }
 
 /// Copies each flag that was given into the setting of the same name.

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use lanista_games::{Corridor, Line, Pendulum, Playground};
-use lanista_rl::{Environment, SensorKind};
+use lanista_games::{Pendulum, Playground};
+use lanista_rl::Environment;
 use lanista_unity::{EngineSettings, Launch, Package, RestartLimits, Unity, UnityOptions};
 
-use crate::cli::{self, BuiltIn};
+use crate::cli;
 use crate::config::{Config, DEFAULT_TIMEOUT};
 use crate::{Result, bail};
 
@@ -69,14 +69,8 @@ impl Game for Unity {
     }
 }
 
-pub fn built_in(game: BuiltIn, seed: i32) -> Playground {
-    let playground = Playground::new(seed as u64);
-    let team = |team| Line { team, agents: 2, ..Line::new(&[SensorKind::Vector { len: 1 }], 0, 1) };
-    match game {
-        BuiltIn::Pendulum => playground.with(16, Pendulum::default()),
-        BuiltIn::Corridor => playground.with(16, Corridor::default()),
-        BuiltIn::Teams => playground.with(4, team(0)).with(4, team(1)),
-    }
+pub fn demo(seed: i32) -> Playground {
+    Playground::new(seed as u64).with(16, Pendulum::default())
 }
 
 /// The seed that was asked for, or a drawn one.

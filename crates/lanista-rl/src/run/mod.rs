@@ -151,12 +151,12 @@ impl Run {
         }
     }
 
-    /// The exchange at which a behaviour's oldest unfinished episode began, not counting opponents'.
-    pub fn oldest_episode(&self, behavior: &str) -> Option<u64> {
+    /// A behaviour's episodes that are under way, each as it stands so far, not counting opponents'.
+    pub fn unfinished_episodes(&self, behavior: &str) -> Vec<(crate::AgentId, Totals)> {
         let seats = (0..self.seats.len()).filter(|&seat| {
             self.step.teams[seat].behavior == behavior && !self.is_opponent(self.team_of(seat))
         });
-        seats.filter_map(|seat| self.seats[seat].collector.oldest_episode()).min()
+        seats.flat_map(|seat| self.seats[seat].collector.unfinished_episodes()).collect()
     }
 
     /// True once every behaviour seen has passed its `max_steps`, or another rank has left. Inference has no `max_steps`.

@@ -57,13 +57,20 @@ pub fn run(flags: &Eval) -> Result<String> {
     let (mut unity, wanted) = (Unity::start(options)?, flags.episodes as usize);
     // Short episodes end first, so only those count that began before every episode still under way.
     let counted = |run: &Run, behavior: &str, episodes: &[Totals]| -> Vec<Totals> {
-        let oldest = run.oldest_episode(behavior).unwrap_or(u64::MAX);
+        let oldest = run
+            .unfinished_episodes(behavior)
+            .iter()
+            .map(|(_, totals)| totals.began)
+            .min()
+            .unwrap_or(u64::MAX);
         episodes.iter().copied().filter(|episode| episode.began < oldest).collect()
     };
     let is_done = |run: &Run, all: &BTreeMap<String, Vec<Totals>>| {
         let mut playing = all
             .iter()
-            .filter(|(behavior, episodes)| !episodes.is_empty() || run.oldest_episode(behavior).is_some())
+            .filter(|(behavior, episodes)| {
+                !episodes.is_empty() || !run.unfinished_episodes(behavior).is_empty()
+            })
             .peekable();
         playing.peek().is_some()
             && playing.all(|(behavior, episodes)| {

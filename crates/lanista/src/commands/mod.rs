@@ -14,7 +14,7 @@ use lanista_rl::Ranks;
 use lanista_unity::{ImageOrder, Unity};
 
 pub use self::export::parse_sensor;
-use crate::cli::{BuiltIn, Cli, Command, Demo, Learn};
+use crate::cli::{Cli, Command, Demo, Learn};
 use crate::config::{self, Config};
 use crate::training::{self, Orders};
 use crate::{Result, console, devices, follower, game, recordings};
@@ -28,9 +28,6 @@ pub fn run(command: Command) -> Result<()> {
     let output = match command {
         Command::Learn(flags) => return learn(&flags),
         Command::Demo(flags) => return demo(&flags),
-        Command::Play { port, game } => {
-            return lanista_unity::play(port, |seed| game::built_in(game.unwrap_or(BuiltIn::Pendulum), seed));
-        }
         Command::Init(flags) => init::run(&flags)?,
         Command::Check { config } => check(&config)?,
         Command::Eval(flags) => eval::run(&flags)?,
@@ -87,7 +84,7 @@ fn demo(flags: &Demo) -> Result<()> {
         (flags.results_dir.clone(), flags.seed);
     let orders =
         Orders { flags: &flags.training, resume_from: Default::default(), image_order: None, ranks: None };
-    training::train(config, orders, |seed, _| Ok(Box::new(game::built_in(BuiltIn::Pendulum, seed))))
+    training::train(config, orders, |seed, _| Ok(Box::new(game::demo(seed))))
 }
 
 fn check(path: &Path) -> Result<String> {

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Mutex};
 
-use lanista::config::Config;
-use lanista::results::checkpoint;
+use lanista_experiment::config::Config;
+use lanista_experiment::results::checkpoint;
 use lanista_games::{Line, Playground};
 use lanista_rl::*;
 use lanista_unity::Package;
@@ -53,7 +53,7 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
         let path = project.path("middle.safetensors");
         let (header, mut loaded) =
             (checkpoint::write(&path, "Line", Package::CURRENT, &middle).unwrap(), fresh());
-        lanista::origin::inherit(&mut loaded, &path, true).unwrap();
+        lanista_experiment::origin::inherit(&mut loaded, &path, true).unwrap();
 
         let steps = middle.state.progress.cadence.optimizer_steps;
         let (kept, loaded) = (go_on(middle.state, middle.course).state, go_on(loaded, header.course).state);
@@ -72,7 +72,7 @@ fn runs_in_format_1_open_whole_and_go_on() {
         for file in walk(&stored.join("Line")) {
             std::fs::copy(&file, project.path("results/ppo/Line").join(file.file_name().unwrap())).unwrap();
         }
-        let kept = lanista::results::shelf::newest(&stored.join("Line")).unwrap().unwrap();
+        let kept = lanista_experiment::results::shelf::newest(&stored.join("Line")).unwrap().unwrap();
         let (state, buffer) =
             (project.newest("results/ppo/Line"), checkpoint::read_buffer(&kept.path, &kept.header).unwrap());
         let squares = state

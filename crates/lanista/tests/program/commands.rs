@@ -43,7 +43,10 @@ fn names_from_the_game_stay_text_in_a_report() {
     std::fs::create_dir_all(&folder).unwrap();
     let mut statistics = lanista_rl::Statistics::default();
     statistics.add("<script>alert(1)</script>", 1.0);
-    lanista::results::events::EventWriter::create(&folder, 0, "").unwrap().add(1, &statistics).unwrap();
+    lanista_experiment::results::events::EventWriter::create(&folder, 0, "")
+        .unwrap()
+        .add(1, &statistics)
+        .unwrap();
     output(project.command("report run"), 0);
     let page = std::fs::read_to_string(project.path("report.html")).unwrap();
     assert!(page.contains("&lt;script&gt;alert(1)") && page.contains("a&amp;b") && !page.contains("<script"));

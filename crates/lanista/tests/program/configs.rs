@@ -1,6 +1,6 @@
 //! Configuration files as people write and save them.
 
-use lanista::config::Config;
+use lanista_experiment::config::Config;
 use serde_json::{Value, json};
 
 use crate::{Project, SMALL, output, shared_configs};

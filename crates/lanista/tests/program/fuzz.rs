@@ -6,9 +6,9 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Instant;
 
-use lanista::config::Config;
-use lanista::results::{checkpoint, events};
-use lanista::torch::Archive;
+use lanista_experiment::config::Config;
+use lanista_experiment::results::{checkpoint, events};
+use lanista_experiment::torch::Archive;
 use lanista_games::{Line, Random};
 use lanista_rl::{BehaviorSpec, Record, SensorKind, Step, Team};
 use lanista_unity::proto::*;

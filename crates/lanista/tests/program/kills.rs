@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
-use lanista::results::{checkpoint, shelf};
+use lanista_experiment::results::{checkpoint, shelf};
 use rand::{RngExt, SeedableRng};
 
 use crate::{Project, effort};
@@ -57,7 +57,7 @@ fn survive_kills(settings: &str) -> checkpoint::Header {
                     assert!(!lanista_onnx::Model::from_bytes(bytes).unwrap().graph.outputs.is_empty())
                 }
                 Some("json") => drop(serde_json::from_slice::<serde_json::Value>(&bytes).unwrap()),
-                Some("yaml") => drop(lanista::config::Config::parse(&bytes, false).0.unwrap()),
+                Some("yaml") => drop(lanista_experiment::config::Config::parse(&bytes, false).0.unwrap()),
                 _ => {}
             }
         }

@@ -1,4 +1,4 @@
-//! The program, as users call it. The binary itself stands in for a built player.
+//! The program, as users call it.
 
 mod checkpoints;
 mod commands;
@@ -13,10 +13,11 @@ use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use lanista::results::{checkpoint, shelf};
+use lanista_experiment::results::{checkpoint, shelf};
 use lanista_rl::State;
 
 const LANISTA: &str = env!("CARGO_BIN_EXE_lanista");
+const PLAYER: &str = env!("CARGO_BIN_EXE_lanista-test-player");
 const SMALL: &str = "
 default_settings:
   max_steps: 3000
@@ -53,7 +54,7 @@ impl Project {
     /// A command that plays a built-in game.
     fn playing(&self, arguments: &str, game: &str) -> Command {
         let mut command = self.command(arguments);
-        command.args([&format!("--base-port={}", free_port()), "--env", LANISTA, "--env-args", game]);
+        command.args([&format!("--base-port={}", free_port()), "--env", PLAYER, "--env-args", game]);
         command
     }
 

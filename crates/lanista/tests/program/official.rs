@@ -3,7 +3,7 @@
 use std::io::{BufRead, BufReader};
 use std::sync::Arc;
 
-use lanista::config::Config;
+use lanista_experiment::config::Config;
 use lanista_games::{Line, Playground};
 use lanista_rl::settings::{Hyperparameters, TrainerType};
 use lanista_rl::{BehaviorSpec, Record, SensorKind, Team};

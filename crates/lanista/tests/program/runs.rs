@@ -73,7 +73,7 @@ fn initialising_keeps_the_weights_and_starts_the_count_again() {
 fn a_torn_newest_checkpoint_is_passed_over_and_named() {
     let project = Project::new(SMALL);
     output(project.learn(""), 0);
-    let newest = lanista::results::shelf::newest(&project.path(PENDULUM)).unwrap().unwrap();
+    let newest = lanista_experiment::results::shelf::newest(&project.path(PENDULUM)).unwrap().unwrap();
     let mut bytes = std::fs::read(&newest.path).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(&newest.path, bytes).unwrap();
