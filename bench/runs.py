@@ -22,7 +22,8 @@ ENTITIES = {"entities": {"capacity": 7, "features": 11}}
 
 def scene(steps: int, *kinds: Json, areas: int = 12, group: int = 1, goal: bool = False, **settings: Any) -> Json:
     sensors = [{"name": "", "kind": kind, "goal": False} for kind in kinds or [VECTOR]]
-    sensors += [{"name": "", "kind": {"vector": {"len": 3}}, "goal": True}] * goal
+    if goal:
+        sensors.append({"name": "", "kind": {"vector": {"len": 3}}, "goal": True})
     spec = {"sensors": sensors, "actions": {"continuous": 3, "branches": [3, 2]}}
     return {"spec": spec, "areas": areas, "group": group, "seed": 1, "settings": {"max_steps": steps, **settings}}
 
@@ -122,7 +123,8 @@ def free_port() -> int:
 def against_no_trainer(case: Json) -> Json:
     """The floor under `through_command`: the same player, answered at once."""
     with tempfile.NamedTemporaryFile("r") as report:
-        port, steps = str(free_port()), case["settings"]["max_steps"]
+        port = str(free_port())
+        steps = case["settings"]["max_steps"]
         with subprocess.Popen([BUILD / "scene", "answer", port, str(steps)], stdout=subprocess.DEVNULL):
             time.sleep(0.2)
             _, figures = measure([BUILD / "scene", "--mlagents-port", port, json.dumps(case | {"report": report.name})])
@@ -132,7 +134,8 @@ def against_no_trainer(case: Json) -> Json:
 def through_command(players: int, case: Json) -> Json:
     """Resuming a finished run starts up, loads, saves and ends."""
     with tempfile.TemporaryDirectory() as name:
-        folder, flags = Path(name), [f"--base-port={free_port()}", f"--num-envs={players}", "--seed=1"]
+        folder = Path(name)
+        flags = [f"--base-port={free_port()}", f"--num-envs={players}", "--seed=1"]
         (folder / "config.yaml").write_text(json.dumps({"default_settings": case["settings"]}))
         game = ["--env", BUILD / "scene", "--env-args", json.dumps(case | {"report": str(folder / "report")})]
         _, figures = measure([BUILD / "lanista", "learn", "config.yaml", *flags, *game], folder)
@@ -146,8 +149,9 @@ if __name__ == "__main__":
     runs = {name: partial(through_library, case) for name, case in LIBRARY.items()}
     runs |= {name: partial(through_command, *case) for name, case in COMMAND.items()}
     runs |= {f"{name}-floor": partial(against_no_trainer, COMMAND[name][1]) for name in COMMAND if "agents-12" in name}
+    words = sys.argv[1:]
     for name, run in runs.items():
-        if any(word in name for word in sys.argv[1:] or [""]):
+        if not words or any(word in name for word in words):
             found = run()
             found["steps_per_s"] = found["steps"] / found["seconds"]
             print(f"{name:28}", *(f"{key}={round(value, 2 if value < 100 else None)}" for key, value in found.items()))

@@ -50,7 +50,8 @@ def encoder(channels: int, residual: bool) -> list[nn.Module]:
 
 
 def network(shape: list[int], hidden: list[int], outputs: int, residual: bool = False) -> nn.Module:
-    layers, width = [], shape[0]
+    layers = []
+    width = shape[0]
     if len(shape) == 3:
         layers += [*encoder(shape[0], residual), nn.Flatten()]
         width = nn.Sequential(*layers)(torch.zeros(1, *shape)).shape[1]
@@ -61,14 +62,18 @@ def network(shape: list[int], hidden: list[int], outputs: int, residual: bool = 
 
 
 def inference() -> float:
-    actor, observations = network([8], [128, 128], 2), torch.randn(12, 8).cpu().numpy()
+    actor = network([8], [128, 128], 2)
+    observations = torch.randn(12, 8).cpu().numpy()
     with torch.inference_mode():
         return median(lambda: actor(torch.from_numpy(observations).to(DEVICE)))
 
 
 def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int, residual: bool = False) -> float:
-    actor, critic = network(shape, hidden, actions, residual), network(shape, hidden, 1, residual)
-    x, chosen, returns = torch.randn(batch, *shape), torch.randn(batch, actions), torch.randn(batch, 1)
+    actor = network(shape, hidden, actions, residual)
+    critic = network(shape, hidden, 1, residual)
+    x = torch.randn(batch, *shape)
+    chosen = torch.randn(batch, actions)
+    returns = torch.randn(batch, 1)
     adam = torch.optim.Adam([*actor.parameters(), *critic.parameters()], 3e-4)
 
     def step() -> None:
@@ -81,7 +86,8 @@ def adam_step(batch: int, shape: list[int], hidden: list[int], actions: int, res
 
 def export(inputs: int, hidden: list[int], actions: int) -> float:
     """With the TorchScript exporter, the faster of PyTorch's two."""
-    actor, x = network([inputs], hidden, actions), torch.zeros(1, inputs)
+    actor = network([inputs], hidden, actions)
+    x = torch.zeros(1, inputs)
     names = {"input_names": ["x"], "dynamic_axes": {"x": {0: "rows"}}}
     return median(lambda: torch.onnx.export(actor, x, io.BytesIO(), dynamo=False, **names))
 

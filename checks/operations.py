@@ -36,7 +36,8 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 
 def lstm(gates: Tensor, weight: Tensor) -> Tensor:
-    memory, states = wave([3, 6], 9), []
+    memory = wave([3, 6], 9)
+    states = []
     for row, owner in enumerate(OWNERS):
         before = states[-1] if row and OWNERS[row - 1] == owner else memory[owner]
         after = torch.lstm_cell(gates[None, row], before[None].split(3, 1), torch.eye(12).double(), weight.T)
@@ -112,7 +113,8 @@ def results(name: str) -> list[Tensor]:
 
 def adam() -> list[Tensor]:
     """The weights after each of five steps."""
-    weights, history = wave([2, 9], 0).requires_grad_(), []
+    weights = wave([2, 9], 0).requires_grad_()
+    history = []
     optimizer = torch.optim.Adam([weights], lr=0.05)
     for step in range(5):
         optimizer.zero_grad()

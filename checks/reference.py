@@ -26,7 +26,10 @@ class Behavior:
     """`sensors` are shapes as `mlagents` has them. `goals` are positions among them."""
 
     def __init__(self, sensors, continuous=0, branches=(), goals=(), **settings):
-        self.sensors, self.continuous, self.branches, self.goals = sensors, continuous, branches, goals
+        self.sensors = sensors
+        self.continuous = continuous
+        self.branches = branches
+        self.goals = goals
         self.settings = {"trainer_type": "ppo", "network_settings": {}, "hyperparameters": {}, **settings}
         self.settings["network_settings"] = {"hidden_units": 16, **self.settings["network_settings"]}
         self.memory = self.settings["network_settings"].get("memory")
@@ -80,9 +83,11 @@ class Behavior:
 
     def trajectory(self, steps, ending, mates=0, outlived=False):
         """The same trajectory for `mlagents` and for the probe. Up to `mates` are present at each step."""
-        rng, experiences = self.rng, []
+        rng = self.rng
+        experiences = []
         for step in range(steps):
-            action, last = self.act(), step == steps - 1
+            action = self.act()
+            last = step == steps - 1
             masks = [
                 (rng.random(size) < 0.3) & (np.arange(size) != a) for size, a in zip(self.branches, action.discrete)
             ]
@@ -92,10 +97,12 @@ class Behavior:
                 AgentStatus(self.observe(), rng.normal(), self.act(), last and not outlived) for _ in range(present)
             ]
             memory = rng.normal(size=self.memory["memory_size"]).astype(np.float32) if self.memory else None
-            ends, interrupted = last and ending != "Deciding", last and ending == "Interrupted"
+            ends = last and ending != "Deciding"
+            interrupted = last and ending == "Interrupted"
             fields = (action, LogProbsTuple(*logs), masks or None, action.discrete, interrupted, memory, group)
             experiences.append(AgentExperience(self.observe(), rng.normal(), ends, *fields, rng.normal()))
-        final, final_mates = self.observe(), [self.observe() for _ in range(mates)]
+        final = self.observe()
+        final_mates = [self.observe() for _ in range(mates)]
 
         def flat(rows):
             return np.concatenate([np.zeros(0, np.float32), *(np.ravel(row) for row in rows)])

@@ -1,4 +1,4 @@
-"""What the checks share: the programs under test, and ONNX Runtime."""
+"""What the checks share: the programs under test, their optional inputs, and ONNX Runtime."""
 
 import json
 import os
@@ -13,10 +13,15 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+REFERENCE = Path(os.environ.get("REFERENCE") or Path(os.environ.get("TMPDIR") or "/tmp") / "mlagents-reference")
 BUILD = Path(os.environ.get("LANISTA_BUILD", ROOT / "target" / "debug"))
 LANISTA = str(BUILD / "lanista")
+TEST_PLAYER = str(BUILD / "lanista-test-player")
+PLAYER = ROOT / "bench" / "player" / "player"
 
-needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="needs the shared folder")
+# One installation holds both the reference trainer and what the stand-in player runs on.
+needs_player = pytest.mark.skipif(not (REFERENCE / "ready").exists(), reason="needs bench/player/setup to be run")
+needs_shared = pytest.mark.skipif(not (SHARED / "data").is_dir(), reason="needs Unity's files in ../shared/data")
 
 
 def lanista(*arguments, cwd=None, status=0):
@@ -34,6 +39,12 @@ def probe(**request):
     return json.loads(done.stdout)
 
 
+def exported_returns(scene, folder):
+    """The mean return of each of a run's models in a scene of the stand-in player."""
+    judged = subprocess.check_output([PLAYER.with_name("judge"), scene, folder], text=True)
+    return [float(line.split()[1]) for line in judged.splitlines()]
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -44,7 +55,8 @@ def session(path, check=True):
     if check:
         onnx.checker.check_model(str(path), full_check=True)
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.log_severity_level = 3
+    options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(str(path), options)
 
 
@@ -54,7 +66,8 @@ def run(model, feed):
 
 def random_feed(model, rows, seed=0):
     """Inputs as Unity gives them: entity lists padded with zeros, and masks that allow a branch's first choice."""
-    rng, feed = np.random.default_rng(seed), {}
+    rng = np.random.default_rng(seed)
+    feed = {}
     for given in model.get_inputs():
         values = rng.normal(size=(rows, *given.shape[1:]))
         if given.name == "action_masks":

@@ -14,7 +14,8 @@ def written(tmp_path_factory):
 
 
 def outputs_of(path, truth, check=True):
-    model, values = session(path, check), truth["inputs"] | truth["weights"]
+    model = session(path, check)
+    values = truth["inputs"] | truth["weights"]
     shapes = {given.name: [-1 if isinstance(n, str) else n for n in given.shape] for given in model.get_inputs()}
     return list(run(model, {name: np.float32(values[name]).reshape(shape) for name, shape in shapes.items()}).values())
 

@@ -1,20 +1,16 @@
-"""The binary against the independent stand-in for a Unity player, and against the reference's files."""
+"""The binary against the independent stand-in for a Unity player, and on a run of the reference trainer."""
 
 import json
-import shutil
+import shlex
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
-import yaml
-from support import LANISTA, SHARED, free_port, lanista, needs_shared
+from support import LANISTA, PLAYER, REFERENCE, exported_returns, free_port, lanista, needs_player
 
-pytestmark = needs_shared
-PLAYER = SHARED / "player" / "player"
-CONFIGS = SHARED / "data" / "configs"
+pytestmark = needs_player
 
 
 def command(folder, *player_arguments, flags=(), parameters=None, **settings):
@@ -31,16 +27,22 @@ def reports(folder):
     return found
 
 
-def returns(scene, folder):
-    judged = subprocess.check_output([sys.executable, "-B", SHARED / "player" / "judge.py", scene, folder], text=True)
-    return [float(line.split()[1]) for line in judged.splitlines()]
-
-
 def test_3dball_is_learnt():
-    compare = [SHARED / "player" / "compare", f"{LANISTA} learn", "-w", "ball-ppo"]
+    compare = [PLAYER.with_name("compare"), shlex.join([LANISTA, "learn"]), "-w", "ball-ppo"]
     result = json.loads(subprocess.check_output(compare))
-    shutil.rmtree(result["folder"])
     assert result["exported_return"]["3DBall"] >= 85
+
+
+def test_compare_keeps_each_trainers_run_and_never_overwrites_one(tmp_path):
+    trainers = [shlex.join([LANISTA, "learn"])] * 2
+    compare = [PLAYER.with_name("compare"), *trainers, "-w", "hallway-ppo", "--steps=2000", "--keep=runs"]
+    lines = subprocess.check_output(compare, cwd=tmp_path).splitlines()
+    folders = [tmp_path / "runs" / "hallway-ppo" / position for position in ("1", "2")]
+    assert [json.loads(line)["folder"] for line in lines] == [str(folder) for folder in folders]
+    first, second = ((folder / "results" / "run" / "Hallway.onnx").read_bytes() for folder in folders)
+    assert first == second
+    again = subprocess.run(compare, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert again.returncode == 2 and "already exists" in again.stderr
 
 
 @pytest.mark.parametrize("package", ["2.0.1", "3.0.0", "4.0.1"])
@@ -54,7 +56,7 @@ def test_an_uncompressed_board_is_learnt_from_each_package(package, tmp_path):
         "reward_signals": {"extrinsic": {"gamma": 0}},
     }
     lanista(*command(tmp_path, "--scene", "Match3", "--package", package, **settings), cwd=tmp_path)
-    assert min(returns("Match3", tmp_path / "results" / "ppo")) > 0.65
+    assert min(exported_returns("Match3", tmp_path / "results" / "ppo")) > 0.65
 
 
 @pytest.mark.parametrize("fault", ["die", "hang", "stop"])
@@ -83,7 +85,8 @@ def test_a_nan_costs_one_trajectory(tmp_path):
 
 
 def test_stopping_play_saves_and_another_play_goes_on(tmp_path):
-    port, arguments = free_port(), command(tmp_path, max_steps=10**9)
+    port = free_port()
+    arguments = command(tmp_path, max_steps=10**9)
     editor = [LANISTA, *arguments[: arguments.index("--env")], f"--port-of-editor={port}", "--timeout-wait=5"]
     trainer = subprocess.Popen(editor, cwd=tmp_path, stdout=subprocess.PIPE, text=True)
     steps = []
@@ -136,7 +139,7 @@ def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files
         "network_settings": {"hidden_units": 16},
     }
     first = command(tmp_path, "--scene", "SoccerTwos", parameters=lessons, max_steps=1200, **settings)
-    python_trainer = [sys.executable, "-m", "mlagents.trainers.learn", *first[1:]]
+    python_trainer = [REFERENCE / "bin" / "mlagents-learn", *first[1:]]
     subprocess.run(python_trainer, cwd=tmp_path, check=True, capture_output=True)
     results = tmp_path / "results" / "ppo"
     before = {path: path.read_bytes() for path in results.rglob("*") if path.is_file()}
@@ -156,30 +159,3 @@ def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files
         ], path
     assert all(path.read_bytes() == content for path, content in before.items() if path.parent.name == "SoccerTwos")
     assert "SoccerTwos" in lanista("report", results, "-o", tmp_path / "r.html") + (tmp_path / "r.html").read_text()
-
-
-@pytest.mark.parametrize("path", sorted(CONFIGS.glob("*/*.yaml")), ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_official_configs_resolve_as_in_the_reference(path, tmp_path):
-    from mlagents.plugins.trainer_type import register_trainer_plugins
-    from mlagents.trainers.settings import RunOptions, TrainerSettings
-
-    def without_demo_paths(value):
-        if not isinstance(value, dict):
-            return value
-        replaced = {"demo_path": str(SHARED / "data" / "demos" / "test.demo")}
-        return {key: replaced.get(key) or without_demo_paths(inner) for key, inner in value.items()}
-
-    register_trainer_plugins()
-    TrainerSettings.default_override = None  # The reference keeps the last file's defaults in a global.
-    (tmp_path / "given.yaml").write_text(
-        yaml.safe_dump(without_demo_paths(yaml.safe_load(path.read_text())), sort_keys=False)
-    )
-    theirs = RunOptions.from_dict(yaml.safe_load((tmp_path / "given.yaml").read_text())).as_dict()
-    (tmp_path / "dumped.yaml").write_text(yaml.dump(theirs, sort_keys=False))
-    for name in ("given.yaml", "dumped.yaml"):
-        ours = subprocess.check_output([LANISTA, "check", tmp_path / name], text=True, stderr=subprocess.DEVNULL)
-        again = RunOptions.from_dict(yaml.safe_load(ours)).as_dict()
-        for behavior in [*again["behaviors"].values(), *theirs["behaviors"].values()]:
-            for signal_settings in behavior["reward_signals"].values():
-                signal_settings.pop("encoding_size", None)
-        assert again == theirs

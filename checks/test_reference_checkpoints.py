@@ -68,7 +68,8 @@ def test_model_version_2(actions, tmp_path):
         feed["action_masks"][:, [0, 3]] = 1
         old["action_masks"] = feed["action_masks"]
     assert {given.name for given in ours.get_inputs()} == set(old)
-    expected, actual = run(theirs, feed), run(ours, old)
+    expected = run(theirs, feed)
+    actual = run(ours, old)
 
     constants = {"version_number": 2, "memory_size": 0}
     if "continuous" in actions:

@@ -17,13 +17,16 @@ from mlagents.trainers.torch_entities.components.reward_providers import gail_re
 from reference import Behavior, parameters, save
 
 TOLERANCE = 1e-4
-NORMAL, UNIFORM = [0.7, -1.2, 0.1, 1.9, -0.4, 0.5, -0.9], [0.3]
+NORMAL = [0.7, -1.2, 0.1, 1.9, -0.4, 0.5, -0.9]
+UNIFORM = [0.3]
 MIXED = [(8, "Ended"), (12, "Interrupted"), (4, "Deciding")]
 # The reference's critic memory is right only after a true ending, and MA-POCA's only for the first trajectory.
-ENDED, SINGLE = [(8, "Ended"), (16, "Ended")], [(24, "Interrupted")]
+ENDED = [(8, "Ended"), (16, "Ended")]
+SINGLE = [(24, "Interrupted")]
 UNINTERRUPTED = [(8, "Ended"), (16, "Deciding")]
 MEMORY = {"memory": {"memory_size": 12, "sequence_length": 4}}
-VECTOR, HYBRID = [(5,)], {"continuous": 2, "branches": (3, 2)}
+VECTOR = [(5,)]
+HYBRID = {"continuous": 2, "branches": (3, 2)}
 SMALL = {"network_settings": {"hidden_units": 16}}
 GAIL = {**SMALL, "demo_path": "unused", "strength": 0.3}
 
@@ -78,27 +81,31 @@ def patterned(pattern):
 
 def learn(trainer, trajectories, recorded):
     """Takes one step of everything on the whole buffer, in order, and returns the losses."""
-    optimizer, losses = trainer.optimizer, {}
+    optimizer = trainer.optimizer
+    losses = {}
     if optimizer.bc_module:
         return {
             "Losses/Pretraining Loss": optimizer.bc_module._update_batch(recorded, recorded.num_experiences)["loss"]
         }
     for trajectory in trajectories:
         trainer._process_trajectory(trajectory)
-    trainer._step, buffer = 0, trainer.update_buffer
+    trainer._step = 0
+    buffer = trainer.update_buffer
     trainer.policy.set_step(0)
     if trainer.get_trainer_name() == "sac":
         for name, signal in optimizer.reward_signals.items():
             buffer[RewardSignalUtil.rewards_key(name)] = signal.evaluate(buffer) * signal.strength
         return optimizer.update(buffer, 0) | optimizer.update_reward_signals(buffer)
-    trainer.hyperparameters.batch_size, trainer.hyperparameters.num_epoch = buffer.num_experiences, 1
+    trainer.hyperparameters.batch_size = buffer.num_experiences
+    trainer.hyperparameters.num_epoch = 1
     trainer._stats_reporter.add_stat = losses.__setitem__
     trainer._update_policy()
     return losses
 
 
 def assert_near(name, actual, expected, floor):
-    error, norm = np.linalg.norm(np.subtract(actual, expected)), np.linalg.norm(expected)
+    error = np.linalg.norm(np.subtract(actual, expected))
+    norm = np.linalg.norm(expected)
     assert error <= TOLERANCE * max(norm, floor), f"{name} is off by {error} of {norm}"
 
 

@@ -32,7 +32,9 @@ def test_the_page_draws_both_runs_at_any_width_fetches_nothing_and_keeps_names_a
     lanista("demo", cwd=tmp_path)
     write_foreign_run(tmp_path / RUN)
     lanista("report", "results/demo", RUN, cwd=tmp_path)
-    address, requests, complaints = (tmp_path / "report.html").as_uri(), [], []
+    address = (tmp_path / "report.html").as_uri()
+    requests = []
+    complaints = []
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=BROWSER).new_page()
         page.on("request", lambda request: requests.append(request.url))

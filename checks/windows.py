@@ -2,15 +2,16 @@
 
 import json
 import os
+import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
-from support import SHARED, free_port, needs_shared
+from support import PLAYER, exported_returns, free_port, needs_player
 
 EXE = Path(os.environ["LANISTA_EXE"])
+TEST_PLAYER = EXE.with_name("lanista-test-player.exe")
 WINE = os.environ | {"WINEDEBUG": "-all", "LC_ALL": "C.UTF-8"}
 
 
@@ -41,11 +42,11 @@ def test_the_demo_runs(folder):
 
 
 def test_exe_players_are_found_without_the_extension_and_ctrl_c_saves(folder):
-    game = ["--num-envs=2", f"--base-port={free_port()}", "--env", "..\\lanista"]
+    game = ["--num-envs=2", f"--base-port={free_port()}", "--env", "..\\lanista-test-player", "--env-args", "pendulum"]
     (folder / "config.yaml").write_text(json.dumps({"default_settings": {"max_steps": 1e12, "summary_freq": 5000}}))
     trainer = start(folder, "learn", "config.yaml", "--run-id=ré sumé", *game)
     until(trainer, "Step: 5000")
-    trainer.send_signal(2)
+    trainer.send_signal(signal.SIGINT)
     assert "Learning was interrupted" in finish(trainer)
     assert (folder / "results" / "ré sumé" / "Pendulum.onnx").exists()
 
@@ -64,12 +65,12 @@ def test_a_model_that_is_held_open_stays_whole_and_is_replaced_once_let_go(folde
     settings = {"max_steps": 1e12, "checkpoint_interval": 5000}
     (folder / "config.yaml").write_text(json.dumps({"default_settings": settings}))
     holder = hold_open(model)
-    flags = ["--export-to=Assets", "--stop-after=30s", f"--base-port={free_port()}", "--env", EXE]
-    trainer = start(folder, "learn", "config.yaml", *flags)
+    flags = ["--export-to=Assets", "--stop-after=30s", f"--base-port={free_port()}"]
+    trainer = start(folder, "learn", "config.yaml", *flags, "--env", TEST_PLAYER, "--env-args", "pendulum")
     assert "Pendulum.onnx" in until(trainer, "cannot write")
     assert model.read_text() == "old"
 
-    trainer.send_signal(2)
+    trainer.send_signal(signal.SIGINT)
     time.sleep(1)
     holder.communicate(b"\r\n")
     finish(trainer)
@@ -77,23 +78,27 @@ def test_a_model_that_is_held_open_stays_whole_and_is_replaced_once_let_go(folde
     assert model.read_bytes() == (folder / "results" / "ppo" / "Pendulum.onnx").read_bytes()
 
 
-@needs_shared
+@needs_player
 def test_3dball_is_learnt_across_a_kill(folder):
-    official = (SHARED / "data" / "configs" / "ppo" / "3DBall.yaml").read_text()
-    (folder / "config.yaml").write_text(official.replace("500000", "200000\n    checkpoint_interval: 50000"))
+    settings = {
+        "hyperparameters": {"batch_size": 64, "buffer_size": 12_000, "beta": 0.001, "lambd": 0.99},
+        "network_settings": {"normalize": True},
+        "time_horizon": 1000,
+        "max_steps": 200_000,
+        "checkpoint_interval": 50_000,
+    }
+    (folder / "config.yaml").write_text(json.dumps({"behaviors": {"3DBall": settings}}))
     saved = None
     for flags in ([], ["--resume"]):
         port = free_port()
         trainer = start(folder, "learn", "config.yaml", "--seed=1", f"--port-of-editor={port}", *flags)
         until(trainer, "Listening on port")
-        player = subprocess.Popen([SHARED / "player" / "player", f"--mlagents-port={port}"])
+        player = subprocess.Popen([PLAYER, f"--mlagents-port={port}"])
         if flags:
             assert f"Resuming training from step {saved}." in finish(trainer)
         else:
             saved = Path(until(trainer, "Exported").strip()).stem.split("-")[-1]
             trainer.kill()
         player.wait(60)
-    judge = [sys.executable, "-B", SHARED / "player" / "judge.py", "3DBall", folder / "results" / "ppo"]
-    judged = subprocess.check_output(judge, text=True)
-    print(judged)
-    assert float(judged.split()[1]) >= 85
+    (mean_return,) = exported_returns("3DBall", folder / "results" / "ppo")
+    assert mean_return >= 85
