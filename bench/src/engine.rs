@@ -24,7 +24,8 @@ pub trait Counting {
 
 /// Writes to `spread` variables in turn, then one wait for all.
 pub fn throughput<E: Counting>(spread: usize) -> Duration {
-    let (engine, operations) = (E::open(), 200_000);
+    let engine = E::open();
+    let operations = 200_000;
     let sample = median(|| {
         COUNT.store(0, Relaxed);
         (0..operations).for_each(|i| engine.push_write(i as usize % spread));
@@ -109,8 +110,8 @@ impl Counting for Mxnet {
         for array in &mut arrays {
             assert_eq!(symbol::<Create>(library, "MXNDArrayCreateEx")(&1, 1, 1, 0, 0, 0, array), 0);
         }
-        let (wait_for, wait_all) =
-            (symbol(library, "MXNDArrayWaitToRead"), symbol(library, "MXNDArrayWaitAll"));
+        let wait_for = symbol(library, "MXNDArrayWaitToRead");
+        let wait_all = symbol(library, "MXNDArrayWaitAll");
         Mxnet { push: symbol(library, "MXEnginePushSyncND"), wait_for, wait_all, arrays }
     }
 
@@ -118,7 +119,8 @@ impl Counting for Mxnet {
         extern "C" fn count(_: Handle, _: Handle) {
             COUNT.fetch_add(1, Relaxed);
         }
-        let (cpu, none) = ([1, 0], null_mut());
+        let cpu = [1, 0];
+        let none = null_mut();
         assert_eq!(
             (self.push)(count, none, none, &cpu, null(), 0, &self.arrays[variable], 1, none, 0, null()),
             0

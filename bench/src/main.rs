@@ -49,7 +49,8 @@ fn median(mut work: impl FnMut()) -> Duration {
     };
     time(3);
     let calls = (1e-3 / time(1).as_secs_f64()).clamp(1.0, 1000.0) as u32;
-    let (start, mut samples) = (Instant::now(), Vec::new());
+    let start = Instant::now();
+    let mut samples = Vec::new();
     while samples.len() < 9 || start.elapsed() < Duration::from_secs(2) {
         samples.push(time(calls));
     }

@@ -35,7 +35,8 @@ pub struct Network {
 
 impl Network {
     pub fn new(scope: &mut Scope<'_>, workload: &Workload, outputs: usize) -> Network {
-        let (mut convs, mut width) = (Vec::new(), workload.input[0]);
+        let mut convs = Vec::new();
+        let mut width = workload.input[0];
         if let &[mut side, _, mut channels] = workload.input {
             let plan = match workload.residual {
                 true => [16, 32, 32].map(|out| [(out, 3, 1); 5]).concat(),
@@ -44,7 +45,8 @@ impl Network {
             for (out, size, stride) in plan {
                 let window = Window { size, stride, padding: workload.residual.into() };
                 convs.push(Conv::new(&mut scope.at("conv").at(convs.len()), channels, out, window));
-                (side, channels) = ((side + 2 * window.padding - size) / stride + 1, out);
+                side = (side + 2 * window.padding - size) / stride + 1;
+                channels = out;
                 if workload.residual && convs.len() % 5 == 1 {
                     side = (side - 3) / 2 + 1;
                 }
@@ -101,7 +103,8 @@ impl Workload {
     pub fn time_step(&self, on_gpu: bool) -> Duration {
         let gpu =
             on_gpu.then(|| Adapter::all().first().expect("there is a GPU").open().expect("the GPU opens"));
-        let ((program, mut weights), steps) = (self.trace(), if on_gpu { 10 } else { 1 });
+        let (program, mut weights) = self.trace();
+        let steps = if on_gpu { 10 } else { 1 };
         let mut executor = Executor::with_options(&program, Options { gpu, ..Options::default() });
         self.fill(&mut executor, self.batch);
         median(|| {
@@ -111,7 +114,8 @@ impl Workload {
     }
 
     pub fn time_step_of_two_replicas(&self, round_gradients: bool) -> Duration {
-        let ((program, weights), rows) = (self.trace(), self.batch / 2);
+        let (program, weights) = self.trace();
+        let rows = self.batch / 2;
         let mut parallel = DataParallel::new(weights, &[Device::Cpu(0), Device::Cpu(1)]);
         median(|| {
             let stepped = parallel.run(|weights, replica| {

@@ -139,7 +139,9 @@ impl Executor {
     /// Keys the noise of the following runs. A replica that holds the rows from `first_row` on draws what
     /// a single executor would have drawn for them.
     pub fn seed(&mut self, key: NoiseKey, first_row: usize) {
-        (self.feed.noise, self.feed.runs, self.feed.first_row) = (key, 0, first_row);
+        self.feed.noise = key;
+        self.feed.runs = 0;
+        self.feed.first_row = first_row;
     }
 
     /// Replaces a stream's random numbers with given ones, repeated as often as needed.

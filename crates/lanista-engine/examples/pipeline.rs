@@ -9,12 +9,16 @@ use lanista_engine::{Config, Device, Engine, Error, Lane, Task};
 fn main() -> Result<(), Error> {
     let engine = Engine::new(Config { trace: true, ..Config::default() });
     let buffers = [(); 2].map(|()| (engine.variable(), Arc::new(Mutex::new(Vec::new()))));
-    let (total_var, total) = (engine.variable(), Arc::new(Mutex::new(0.0)));
+    let total_var = engine.variable();
+    let total = Arc::new(Mutex::new(0.0));
     let cpu = || Task::on(Device::Cpu(0));
 
     for chunk in 0..8 {
         let (var, buffer) = &buffers[chunk % 2];
-        let (filled, read, sum, saved) = (buffer.clone(), buffer.clone(), total.clone(), total.clone());
+        let filled = buffer.clone();
+        let read = buffer.clone();
+        let sum = total.clone();
+        let saved = total.clone();
         engine.push(cpu().lane(Lane::Copy).name("load").writes(*var), move |_| {
             *filled.lock().unwrap() =
                 (chunk * 1_000_000 + 1..=(chunk + 1) * 1_000_000).map(|n| n as f64).collect();

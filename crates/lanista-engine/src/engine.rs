@@ -150,7 +150,8 @@ impl Engine {
         let (mut state, outcome) =
             self.wait_until(self.state_for_waiting()?, timeout, |state| self.is_empty(state));
         outcome?;
-        let (marks, reported) = (state.schedule.frontier.clone(), state.schedule.report(|_| true));
+        let marks = state.schedule.frontier.clone();
+        let reported = state.schedule.report(|_| true);
         drop(state);
         reported.and(synchronize(&marks))
     }
@@ -171,7 +172,8 @@ impl Engine {
         let (mut state, _) = self.wait_until(state, None, |state| self.is_empty(state));
         state.phase = Phase::Joining;
         state.pools.iter().for_each(|pool| pool.wake.notify_all());
-        let (threads, marks) = (std::mem::take(&mut state.threads), state.schedule.frontier.clone());
+        let threads = std::mem::take(&mut state.threads);
+        let marks = state.schedule.frontier.clone();
         drop(state);
         let synchronized = synchronize(&marks);
         // A worker catches its operations' panics, so there is nothing to learn from joining it.
@@ -202,7 +204,8 @@ impl Engine {
     }
 
     fn submit(&self, task: Task, work: Work) -> Result<(), Error> {
-        let (shared, key) = (&self.shared, (task.device, task.lane));
+        let shared = &self.shared;
+        let key = (task.device, task.lane);
         if task.priority == 0 {
             let mut inbox = lock(&shared.inbox.0);
             if inbox.jobs.len() < inbox.room && inbox.awake.contains(&key) {
@@ -263,8 +266,8 @@ impl Engine {
         mut done: impl FnMut(&mut State) -> bool,
     ) -> (Guard<'e>, Result<(), Error>) {
         let shared = &self.shared;
-        let (deadline, mut lingered) =
-            (timeout.and_then(|timeout| Instant::now().checked_add(timeout)), false);
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let mut lingered = false;
         loop {
             state = shared.run_serially(state);
             if done(&mut state) {

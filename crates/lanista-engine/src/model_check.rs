@@ -10,7 +10,8 @@ use crate::{Config, Device, Engine, Error, Task};
 
 fn explore(program: fn()) {
     let mut model = loom::model::Builder::new();
-    (model.preemption_bound, model.max_branches) = (Some(3), 10_000);
+    model.preemption_bound = Some(3);
+    model.max_branches = 10_000;
     model.check(program);
 }
 
@@ -42,9 +43,12 @@ fn increment(engine: &Engine, task: Task, counter: &Arc<Counter>) -> Result<(), 
 #[test]
 fn two_threads_writing_two_variables_in_opposite_orders_finish() {
     explore(|| {
-        let (engine, counter) = (Arc::new(Engine::new(Config::default())), Arc::new(Counter::default()));
-        let (a, b) = (engine.variable(), engine.variable());
-        let (other_engine, other_counter) = (engine.clone(), counter.clone());
+        let engine = Arc::new(Engine::new(Config::default()));
+        let counter = Arc::new(Counter::default());
+        let a = engine.variable();
+        let b = engine.variable();
+        let other_engine = engine.clone();
+        let other_counter = counter.clone();
         let other = thread::spawn(move || {
             increment(&other_engine, Task::on(Device::Cpu(0)).writes(b).writes(a), &other_counter)
         });
@@ -59,7 +63,8 @@ fn two_threads_writing_two_variables_in_opposite_orders_finish() {
 fn work_passes_between_devices_through_a_full_queue() {
     explore(|| {
         let engine = Engine::new(Config { capacity: 1, ..Config::default() });
-        let (var, counter) = (engine.variable(), Arc::new(Counter::default()));
+        let var = engine.variable();
+        let counter = Arc::new(Counter::default());
         for device in [0, 1] {
             increment(&engine, Task::on(Device::Cpu(device)).writes(var), &counter).unwrap();
         }
@@ -83,10 +88,12 @@ fn a_push_that_nobody_waits_for_is_still_seen() {
 #[test]
 fn a_push_racing_with_stop_either_runs_or_is_refused() {
     explore(|| {
-        let (engine, counter) = (Arc::new(Engine::new(Config::default())), Arc::new(Counter::default()));
+        let engine = Arc::new(Engine::new(Config::default()));
+        let counter = Arc::new(Counter::default());
         let task = Task::on(Device::Cpu(0)).writes(engine.variable());
         increment(&engine, task.clone(), &counter).unwrap();
-        let (other_engine, other_counter) = (engine.clone(), counter.clone());
+        let other_engine = engine.clone();
+        let other_counter = counter.clone();
         let other = thread::spawn(move || increment(&other_engine, task, &other_counter).is_ok());
         engine.stop().unwrap();
         let accepted = other.join().unwrap();
@@ -97,8 +104,10 @@ fn a_push_racing_with_stop_either_runs_or_is_refused() {
 #[test]
 fn a_completion_from_another_thread_releases_the_next_operation() {
     explore(|| {
-        let (engine, counter) = (Engine::new(Config::default()), Arc::new(Counter::default()));
-        let (task, first) = (Task::on(Device::Cpu(0)).writes(engine.variable()), counter.clone());
+        let engine = Engine::new(Config::default());
+        let counter = Arc::new(Counter::default());
+        let task = Task::on(Device::Cpu(0)).writes(engine.variable());
+        let first = counter.clone();
         let later = move |completion: crate::Completion| {
             first.add(1);
             completion.finish(Ok(()));

@@ -97,8 +97,9 @@ impl Schedule {
     pub fn admit(&mut self, mut task: Task, work: Work) {
         let declared = task.uses.len();
         task.uses.retain(|used| self.variable(used.var).is_ok_and(|variable| !variable.deleted));
-        let (id, valid, deletes) =
-            (self.jobs.vacant_key(), task.uses.len() == declared, matches!(work, Work::Delete(_)));
+        let id = self.jobs.vacant_key();
+        let valid = task.uses.len() == declared;
+        let deletes = matches!(work, Work::Delete(_));
         let mut blockers = 0;
         for used in &task.uses {
             let variable = &mut self.variables[used.var.index];
@@ -177,7 +178,8 @@ impl Schedule {
         for used in &job.task.uses {
             let variable = &mut self.variables[used.var.index];
             if used.writes {
-                (variable.writing, variable.version) = (false, variable.version + 1);
+                variable.writing = false;
+                variable.version = variable.version + 1;
                 variable.failure.clone_from(&failure);
                 watched |= variable.watchers > 0;
             } else {
@@ -215,7 +217,8 @@ impl Schedule {
     pub fn clear_marks(&mut self) {
         self.frontier.clear();
         for (_, variable) in &mut self.variables {
-            (variable.written, variable.read) = (None, Vec::new());
+            variable.written = None;
+            variable.read = Vec::new();
         }
     }
 

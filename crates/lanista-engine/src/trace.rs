@@ -25,7 +25,8 @@ pub fn to_json(spans: &[Span]) -> String {
         json!({"ph": "M", "name": "thread_name", "pid": 1, "tid": worker + 1, "args": {"name": name}})
     });
     let slices = spans.iter().map(|span| {
-        let (start, length) = (micros(origin, span.start), micros(span.start, span.end));
+        let start = micros(origin, span.start);
+        let length = micros(span.start, span.end);
         json!({"ph": "X", "name": span.name, "pid": 1, "tid": span.worker + 1, "ts": start, "dur": length})
     });
     json!({"traceEvents": names.chain(slices).collect::<Vec<_>>()}).to_string()

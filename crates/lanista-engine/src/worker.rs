@@ -95,7 +95,8 @@ struct Worker {
 impl State {
     pub fn new() -> State {
         let (pools, threads, insiders, events, spans, arrivals) = Default::default();
-        let (phase, schedule) = (Phase::Running, Schedule::new());
+        let phase = Phase::Running;
+        let schedule = Schedule::new();
         State {
             phase,
             schedule,
@@ -121,8 +122,9 @@ impl Shared {
         let index = state.pools.iter().position(|pool| pool.key == key).unwrap_or(state.pools.len());
         let new_worker = |id| Worker { id, key, stream: None, marks: Vec::new() };
         if index == state.pools.len() {
-            let (ready, wake, stand_in) =
-                (BinaryHeap::new(), Arc::new(Condvar::new()), Some(new_worker(index)));
+            let ready = BinaryHeap::new();
+            let wake = Arc::new(Condvar::new());
+            let stand_in = Some(new_worker(index));
             state.pools.push(Pool {
                 key,
                 ready,
@@ -135,7 +137,8 @@ impl Shared {
             });
         }
         while state.pools[index].started < self.config.workers(key.1) {
-            let (shared, worker) = (self.clone(), new_worker(state.threads.len()));
+            let shared = self.clone();
+            let worker = new_worker(state.threads.len());
             let builder = thread::Builder::new().name(format!("{} {:?}", key.0, key.1));
             state.threads.push(builder.spawn(move || shared.work(index, worker))?);
             state.pools[index].started += 1;
@@ -215,7 +218,8 @@ impl Shared {
         let mut lingered = false;
         while state.phase != Phase::Joining {
             if let Some((_, _, id)) = state.pools[pool].ready.pop() {
-                (state, lingered) = (self.execute(state, id, &mut worker, Some(pool)), false);
+                state = self.execute(state, id, &mut worker, Some(pool));
+                lingered = false;
                 continue;
             }
             let seen = self.work_news.0.load(Ordering::Relaxed);
@@ -239,7 +243,9 @@ impl Shared {
                 state = wake.wait(state).unwrap_or_else(std::sync::PoisonError::into_inner);
             }
             let pool = &mut state.pools[pool];
-            (pool.asleep, pool.waking, lingered) = (pool.asleep - 1, pool.waking.saturating_sub(1), false);
+            pool.asleep = pool.asleep - 1;
+            pool.waking = pool.waking.saturating_sub(1);
+            lingered = false;
         }
     }
 
@@ -268,7 +274,8 @@ impl Shared {
     ) -> Guard<'s> {
         let work = state.schedule.begin(id, &mut worker.marks);
         let job = &state.schedule.jobs[id];
-        let (name, skip) = (job.task.name, job.failure.is_some() && !job.task.always);
+        let name = job.task.name;
+        let skip = job.failure.is_some() && !job.task.always;
         drop(state);
 
         let started = self.config.trace.then(Instant::now);
@@ -296,7 +303,8 @@ impl Shared {
     }
 
     fn perform(self: &Arc<Self>, id: usize, work: Work, worker: &mut Worker) -> Result<Option<Mark>, Cause> {
-        let (device, driver) = (worker.key.0, self.config.driver.as_deref());
+        let device = worker.key.0;
+        let driver = self.config.driver.as_deref();
         let stream = match &mut worker.stream {
             Some(stream) => stream,
             unopened => unopened.insert(driver.map_or(Ok(None), |driver| driver.stream(device))?),

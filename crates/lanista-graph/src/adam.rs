@@ -60,11 +60,12 @@ impl Adam {
         };
         let [first, second] = [0, 1].map(|i| decay(&self.corrections[i], graph.scalar(1.0), BETAS[i]));
         // The corrections are folded into two scalars, leaving one root and one division per element.
-        let (rate, epsilon) = (-(learning_rate * second.sqrt() / first), second.sqrt() * EPSILON);
+        let rate = -(learning_rate * second.sqrt() / first);
+        let epsilon = second.sqrt() * EPSILON;
         let stepped =
             self.params.iter().zip(&self.moments).zip(gradients).map(|((param, [m, v]), &gradient)| {
-                let (mean, mean_square) =
-                    (decay(m, gradient, BETAS[0]), decay(v, gradient.square(), BETAS[1]));
+                let mean = decay(m, gradient, BETAS[0]);
+                let mean_square = decay(v, gradient.square(), BETAS[1]);
                 assign(param, mean / (mean_square.sqrt() + epsilon) * rate + graph.param(param))
             });
         stepped.collect()

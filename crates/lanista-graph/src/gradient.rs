@@ -88,7 +88,10 @@ struct Rule<'a, 'g> {
 impl<'g> Rule<'_, 'g> {
     /// The gradient of one operand, before any broadcast is undone.
     fn gradient(&mut self, position: usize) -> Option<Value<'g>> {
-        let (graph, x, y, up) = (self.result.graph, self.operands, self.result, self.upstream);
+        let graph = self.result.graph;
+        let x = self.operands;
+        let y = self.result;
+        let up = self.upstream;
         let shape = x[position].shape();
         let adjoint = |op, operands: &[Value<'g>]| graph.push(op, operands, Ok(shape.clone()));
         Some(match (self.op, position) {
@@ -126,7 +129,8 @@ impl<'g> Rule<'_, 'g> {
                     Some((&width, batch)) if shape.len() == 2 => value.reshape([Dim::product(batch), width]),
                     _ => value,
                 };
-                let (a, up) = (as_rows(x[0]), as_rows(up));
+                let a = as_rows(x[0]);
+                let up = as_rows(up);
                 if transpose_b {
                     up.product(true, a, transpose_a, None)
                 } else {
@@ -196,7 +200,8 @@ fn binary_gradient<'g>(
     y: Value<'g>,
     up: Value<'g>,
 ) -> Option<Value<'g>> {
-    let (own, other) = (operands[position], operands[1 - position]);
+    let own = operands[position];
+    let other = operands[1 - position];
     Some(match (binary, position) {
         (Binary::Add, _) | (Binary::Sub, 0) => up,
         (Binary::Sub, _) => -up,

@@ -84,7 +84,9 @@ impl Lstm {
     /// This is the form that can be exported.
     pub fn step<'g>(&self, x: Value<'g>, memory: Value<'g>) -> (Value<'g>, Value<'g>) {
         let [input_weight, recurrent_weight, bias] = self.values(x);
-        let (graph, hidden, before) = (x.graph, self.hidden(), memory.flatten());
+        let graph = x.graph;
+        let hidden = self.hidden();
+        let before = memory.flatten();
         let gates = x.linear(input_weight, bias) + before.columns(0, hidden).matmul(recurrent_weight);
         let [input, forget, candidate, output] =
             [0, 1, 2, 3].map(|gate| gates.columns(gate * hidden, hidden));

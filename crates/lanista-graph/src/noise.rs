@@ -41,7 +41,8 @@ impl NoiseKey {
         let bits = self.bits(position);
         // Half a step off the grid keeps the value inside (0, 1), so its logarithm is finite.
         let open_unit = |word: u32| ((word >> 9) as f32 + 0.5) / (1 << 23) as f32;
-        let (first, second) = (open_unit(bits as u32), open_unit((bits >> 32) as u32));
+        let first = open_unit(bits as u32);
+        let second = open_unit((bits >> 32) as u32);
         match distribution {
             Distribution::Uniform => first,
             Distribution::Normal => (-2.0 * first.ln()).sqrt() * (std::f32::consts::TAU * second).cos(),

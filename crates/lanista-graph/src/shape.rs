@@ -95,7 +95,8 @@ impl Shape {
     /// The shape that both stretch to, by NumPy's rules.
     pub(crate) fn broadcast(&self, other: &Shape) -> Option<Shape> {
         let rank = self.len().max(other.len());
-        let (left, right) = (self.padded_to(rank), other.padded_to(rank));
+        let left = self.padded_to(rank);
+        let right = other.padded_to(rank);
         let pick = |(&a, &b): (&Dim, &Dim)| match (a, b) {
             (Dim::ONE, dim) | (dim, Dim::ONE) => Some(dim),
             _ => (a == b).then_some(a),

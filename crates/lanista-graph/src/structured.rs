@@ -16,7 +16,8 @@ impl<'g> Value<'g> {
 
     pub(crate) fn product(self, transpose_a: bool, b: Self, transpose_b: bool, bias: Option<Self>) -> Self {
         let shape = || {
-            let (left, right) = (self.shape(), b.shape());
+            let left = self.shape();
+            let right = b.shape();
             let (batch, rows, inner) = matrix(&left, transpose_a)?;
             let (right_batch, right_inner, columns) = matrix(&right, transpose_b)?;
             require(inner == right_inner, "the inner lengths differ")?;
@@ -67,7 +68,8 @@ impl<'g> Value<'g> {
     /// The result holds the hidden and cell state after each row, side by side. `memory` gets no gradient.
     pub fn lstm(self, recurrent_weight: Self, memory: Self, sequence: Self) -> Self {
         let shape = || {
-            let (rows, hidden) = (self.rows(), self.width() / 4);
+            let rows = self.rows();
+            let hidden = self.width() / 4;
             require(hidden > 0 && self.shape() == Shape::rows(rows, &[4 * hidden]), "it takes four gates")?;
             require(recurrent_weight.shape() == [hidden, 4 * hidden].into(), "the weight does not match")?;
             require(

@@ -149,7 +149,8 @@ impl<'g> Value<'g> {
     }
 
     pub fn broadcast_to(self, shape: impl Into<Shape>) -> Self {
-        let (own, shape) = (self.shape(), shape.into());
+        let own = self.shape();
+        let shape = shape.into();
         if own == shape {
             return self;
         }
@@ -158,7 +159,8 @@ impl<'g> Value<'g> {
     }
 
     pub fn reshape(self, shape: impl Into<Shape>) -> Self {
-        let (own, shape) = (self.shape(), shape.into());
+        let own = self.shape();
+        let shape = shape.into();
         if own == shape {
             return self;
         }

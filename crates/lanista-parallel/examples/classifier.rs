@@ -67,7 +67,9 @@ fn main() -> Result<(), Cause> {
         })?;
         println!("epoch {epoch}: accuracy on each replica's last batch {accuracies:.2?}");
 
-        let (model, snapshot, path) = (model.clone(), parallel.models()[0].clone(), path.clone());
+        let model = model.clone();
+        let snapshot = parallel.models()[0].clone();
+        let path = path.clone();
         engine.push(Task::on(Device::Cpu(0)).lane(Lane::Copy).name("export").writes(file), move |_| {
             let exported = lanista_onnx::export(&snapshot, &Default::default(), |graph| {
                 vec![model.probabilities(graph)]

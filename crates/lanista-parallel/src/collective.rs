@@ -112,7 +112,8 @@ impl Reduce {
         let weight = share(samples);
         out.iter_mut().zip(first).for_each(|(out, x)| *out = x * weight);
         for (part, samples) in present {
-            let (pairs, weight) = (out.iter_mut().zip(part), share(samples));
+            let pairs = out.iter_mut().zip(part);
+            let weight = share(samples);
             match self {
                 Reduce::Sum | Reduce::Mean { .. } => pairs.for_each(|(out, x)| *out += x * weight),
                 Reduce::Product => pairs.for_each(|(out, x)| *out *= x),

@@ -57,8 +57,8 @@ impl<M: Send> DataParallel<M> {
     /// The factory must give every device the same weights.
     pub fn from_factory(devices: &[Device], factory: impl FnMut(Device) -> M) -> Self {
         let devices = if devices.is_empty() { vec![Device::Cpu(0)] } else { devices.to_vec() };
-        let (models, contexts) =
-            (devices.iter().copied().map(factory).collect(), devices.iter().map(|_| Context::default()));
+        let models = devices.iter().copied().map(factory).collect();
+        let contexts = devices.iter().map(|_| Context::default());
         DataParallel { models, contexts: contexts.collect(), devices, timeout: None, threads: None }
     }
 
@@ -86,7 +86,8 @@ impl<M: Send> DataParallel<M> {
         &mut self,
         work: impl Fn(&mut M, &mut Replica<'_>) -> Result<T, Cause> + Sync,
     ) -> Result<Vec<T>, Error> {
-        let (hub, nothing) = (self.hub(), vec![(); self.models.len()]);
+        let hub = self.hub();
+        let nothing = vec![(); self.models.len()];
         self.on_each(&hub, nothing, |model, (), replica| work(model, replica))
     }
 
@@ -97,7 +98,8 @@ impl<M: Send> DataParallel<M> {
         options: LoaderOptions,
         work: impl Fn(&mut M, &mut Loader, &mut Replica<'_>) -> Result<T, Cause> + Sync,
     ) -> Result<Vec<T>, Error> {
-        let (hub, source) = (self.hub(), source.into_iter());
+        let hub = self.hub();
+        let source = source.into_iter();
         let (queues, receivers): (Vec<_>, Vec<_>) =
             self.models.iter().map(|_| sync_channel(options.prefetch.max(1))).unzip();
         let dealer = Dealer { options, queues, hub: &hub, read: 0 };
@@ -135,7 +137,8 @@ impl<M: Send> DataParallel<M> {
             self.threads =
                 Some(threads.map_err(|cause| Error::Failed { replica: hub.name(1), cause: cause.into() })?);
         }
-        let (work, devices) = (&work, &self.devices);
+        let work = &work;
+        let devices = &self.devices;
         let mut outcomes: Vec<Option<Result<T, Cause>>> = self.models.iter().map(|_| None).collect();
         let replicas =
             self.models.iter_mut().zip(&mut self.contexts).zip(arguments).zip(&mut outcomes).enumerate();
@@ -156,7 +159,9 @@ impl<M: Send> DataParallel<M> {
             }),
         }
 
-        let (mut results, mut failures, departures) = (Vec::new(), Vec::new(), hub.departures());
+        let mut results = Vec::new();
+        let mut failures = Vec::new();
+        let departures = hub.departures();
         for (rank, outcome) in outcomes.into_iter().flatten().enumerate() {
             match outcome {
                 Ok(result) => results.push(result),

@@ -75,8 +75,8 @@ impl Batch {
             );
         }
         let join = |(position, shape): (usize, &Vec<usize>)| {
-            let (outer, inner) =
-                (shape[..axis].iter().product(), shape[axis + 1..].iter().product::<usize>());
+            let outer = shape[..axis].iter().product();
+            let inner = shape[axis + 1..].iter().product::<usize>();
             let mut values = Vec::with_capacity(outer * rows * inner);
             for (index, (batch, range)) in
                 (0..outer).flat_map(|index| parts.iter().map(move |part| (index, part)))
@@ -126,7 +126,9 @@ impl Dealer<'_> {
 
     fn deal_all(&mut self, source: impl Iterator<Item = Result<Vec<Tensor>, Cause>>) -> Result<(), Stop> {
         let LoaderOptions { batch_axis: axis, batch_size, drop_remainder, .. } = self.options;
-        let (mut round, mut parts, mut held) = (Vec::new(), Vec::new(), 0);
+        let mut round = Vec::new();
+        let mut parts = Vec::new();
+        let mut held = 0;
         for tensors in source {
             let batch = tensors.and_then(|tensors| Batch::new(tensors, axis)).map_err(Stop::Source)?;
             if let Some(size) = batch_size.map(usize::from) {
@@ -134,7 +136,8 @@ impl Dealer<'_> {
                 while used < batch.rows {
                     let taken = (size - held).min(batch.rows - used);
                     parts.push((batch.clone(), used..used + taken));
-                    (used, held) = (used + taken, (held + taken) % size);
+                    used = used + taken;
+                    held = (held + taken) % size;
                     if held == 0 {
                         self.add(&mut round, Batch::splice(&std::mem::take(&mut parts), axis))?;
                     }

@@ -87,7 +87,8 @@ impl Mpi {
     ) -> Result<Mpi, Cause> {
         type Init = unsafe extern "C" fn(*mut c_void, *mut c_void, c_int, &mut c_int) -> c_int;
         type Ask<H> = unsafe extern "C" fn(H, &mut c_int) -> c_int;
-        let (null, [mut granted, mut rank, mut size]) = (std::ptr::null_mut(), [0; 3]);
+        let null = std::ptr::null_mut();
+        let [mut granted, mut rank, mut size] = [0; 3];
         // SAFETY: each type is the MPI standard's signature, and the standard allows null for `argc` and `argv`.
         let (all_gather_v, all_to_all, finalize) = unsafe {
             library.get::<Init>("MPI_Init_thread")?(null, null, SERIALIZED, &mut granted);
@@ -114,7 +115,8 @@ impl<H: Copy + Send> Wire for Functions<H> {
         let counts: Vec<c_int> = lengths.iter().map(|&len| len as c_int).collect();
         let starts: Vec<c_int> =
             counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect();
-        let (Functions { world, byte, all_gather_v, .. }, len) = (&*self, own.len() as c_int);
+        let Functions { world, byte, all_gather_v, .. } = &*self;
+        let len = own.len() as c_int;
         // SAFETY: `all` holds every count at its start, there is one of each for each member, and `&mut self` keeps calls serial.
         unsafe {
             all_gather_v(
@@ -132,7 +134,8 @@ impl<H: Copy + Send> Wire for Functions<H> {
     }
 
     fn deal(&mut self, own: &[f32], share: usize) -> Result<Vec<f32>, Error> {
-        let (mut dealt, bytes) = (vec![0.0; own.len()], counted(4 * share)?);
+        let mut dealt = vec![0.0; own.len()];
+        let bytes = counted(4 * share)?;
         // SAFETY: the one caller makes `own` a share for each member, and `dealt` is as long.
         unsafe {
             (self.all_to_all)(

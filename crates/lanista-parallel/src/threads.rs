@@ -178,13 +178,15 @@ impl Collective for Member {
 
     /// Each member combines one share of every buffer, and then all copy all the shares.
     fn all_reduce(&mut self, buffers: &mut Vec<Buffer>, reduce: Reduce, scale: f32) -> Result<(), Error> {
-        let (tag, own) = (reduce.describe(buffers), &self.desks[self.rank].buffers);
+        let tag = reduce.describe(buffers);
+        let own = &self.desks[self.rank].buffers;
         std::mem::swap(buffers, &mut own.write().unwrap_or_else(PoisonError::into_inner));
         let outcome = self.combine_own_share(&tag, reduce, scale);
         std::mem::swap(buffers, &mut own.write().unwrap_or_else(PoisonError::into_inner));
         outcome?;
         for (rank, desk) in self.desks.iter().enumerate() {
-            let (combined, mut copied) = (desk.combined.read().unwrap_or_else(PoisonError::into_inner), 0);
+            let combined = desk.combined.read().unwrap_or_else(PoisonError::into_inner);
+            let mut copied = 0;
             for buffer in buffers.iter_mut() {
                 let share = self.share(rank, buffer.len());
                 buffer[share.clone()].copy_from_slice(&combined[copied..][..share.len()]);

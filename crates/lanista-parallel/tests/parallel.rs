@@ -53,7 +53,8 @@ fn uneven_replicas_take_the_gradient_and_the_steps_of_one() {
         let gradients = parallel.run(|weights, replica| {
             let mut executor =
                 Executor::with_options(&program, Options { replicated: true, ..Options::default() });
-            let (from, to) = (cuts[replica.group.rank()], cuts[replica.group.rank() + 1]);
+            let from = cuts[replica.group.rank()];
+            let to = cuts[replica.group.rank() + 1];
             executor.input(0).set(&data.values()[5 * from..5 * to]);
             (0..20).try_for_each(|_| replica.group.step(&mut executor, weights, to - from))?;
             Ok((0..4).flat_map(|position| executor.output(position).to_vec()).collect::<Vec<f32>>())
@@ -72,7 +73,8 @@ fn uneven_replicas_take_the_gradient_and_the_steps_of_one() {
 #[test]
 fn collectives_combine_in_rank_order_and_scale_even_alone_or_in_subgroups() {
     let results = replicas(3).run(|(), replica| {
-        let (group, own) = (&mut replica.group, [1.0, 2.0, 4.0]);
+        let group = &mut replica.group;
+        let own = [1.0, 2.0, 4.0];
         let rank = group.rank();
         for (how, expected) in
             [(Reduce::Sum, 7.0), (Reduce::Product, 8.0), (Reduce::Min, 1.0), (Reduce::Max, 4.0)]
@@ -194,7 +196,8 @@ fn different_calls_and_absent_replicas_are_diagnosed() {
 
 #[test]
 fn contexts_outlast_epochs_sources_do_not_and_no_devices_means_this_thread() {
-    let (caller, witness) = (std::thread::current().id(), Arc::new(()));
+    let caller = std::thread::current().id();
+    let witness = Arc::new(());
     for count in [0, 2] {
         let mut parallel = replicas(count);
         for epoch in 1..=3 {

@@ -31,9 +31,11 @@ impl Attention<'_> {
         scale: f32,
         out: &mut Buffer,
     ) {
-        let (width, size) = (self.width, self.width / self.heads);
+        let width = self.width;
+        let size = self.width / self.heads;
         out.set_len(self.heads * run.len() * run.len());
-        let (out, mut at) = (&mut out[..], 0);
+        let out = &mut out[..];
+        let mut at = 0;
         for head in 0..self.heads {
             for row in run.clone() {
                 let own = &a[row * width + head * size..][..size];
@@ -63,7 +65,8 @@ impl Attention<'_> {
         out: &mut [f32],
         stride: usize,
     ) {
-        let (len, size) = (run.len(), self.width / self.heads);
+        let len = run.len();
+        let size = self.width / self.heads;
         let (weights, [by_row, by_other]) = match weights {
             Weights::Plain(weights) => (weights, [len, 1]),
             Weights::Transposed(weights) => (weights, [1, len]),
@@ -105,7 +108,8 @@ pub fn backward<S: Simd>(
     scratch: &mut [Buffer; 2],
     out: &mut [f32],
 ) {
-    let ([weights, slopes], width) = (scratch, of.width);
+    let [weights, slopes] = scratch;
+    let width = of.width;
     for run in runs(of.owners) {
         of.weigh(simd, &run, weights);
         of.compare(simd, &run, [upstream, of.values], of.scale, slopes);

@@ -237,7 +237,8 @@ fn run_blocks<S: Simd>(
     memory: &Memory<'_, '_>,
 ) {
     let lanes = Floats::<S>::LEN;
-    let (zero, one) = (splat(simd, 0.0), splat(simd, 1.0));
+    let zero = splat(simd, 0.0);
+    let one = splat(simd, 1.0);
     for first in part.clone().step_by(BLOCK) {
         let len = BLOCK.min(part.end - first);
         for Instruction { code, operands, result } in instructions {
@@ -297,7 +298,8 @@ fn run_blocks<S: Simd>(
 fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut block: &mut [f32]) {
     let Some((inner, outer)) = runs.split_last() else { return };
     let inner_len = inner.len.resolve(extents);
-    let (mut line, mut within) = (first / inner_len, first % inner_len);
+    let mut line = first / inner_len;
+    let mut within = first % inner_len;
     // One short row over and over, such as a normaliser's: what is filled so far is doubled.
     if !inner.repeats && outer.iter().all(|run| run.repeats) && 4 * inner_len <= block.len() {
         block[..inner_len - within].copy_from_slice(&source[within..inner_len]);
@@ -310,7 +312,9 @@ fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut bl
         return;
     }
     while !block.is_empty() {
-        let (mut start, mut stride, mut rest) = (0, if inner.repeats { 1 } else { inner_len }, line);
+        let mut start = 0;
+        let mut stride = if inner.repeats { 1 } else { inner_len };
+        let mut rest = line;
         for (depth, run) in outer.iter().enumerate().rev() {
             let len = run.len.resolve(extents);
             let index = if depth == 0 { rest } else { rest % len };
@@ -326,6 +330,8 @@ fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut bl
         } else {
             part.copy_from_slice(&source[start + within..][..part.len()]);
         }
-        (block, line, within) = (later, line + 1, 0);
+        block = later;
+        line = line + 1;
+        within = 0;
     }
 }

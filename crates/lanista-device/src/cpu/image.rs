@@ -135,11 +135,13 @@ impl Images {
         out: &mut [f32],
     ) {
         let (group, per_image) = self.prepare(geometry);
-        let (patch, filters) = (self.patch.len(), filter.len() / self.patch.len());
+        let patch = self.patch.len();
+        let filters = filter.len() / self.patch.len();
         self.filter.set_len(filter.len());
         // A convolution that keeps the image's size is undone by another, with each tap mirrored and transposed.
         if geometry.window.stride == 1 && geometry.window.size == 2 * geometry.window.padding + 1 {
-            let (mut mirrored, channels) = (std::mem::take(&mut self.filter), geometry.channels);
+            let mut mirrored = std::mem::take(&mut self.filter);
+            let channels = geometry.channels;
             for (tap, mirror) in
                 filter.chunks(channels * filters).zip(mirrored.rchunks_mut(channels * filters))
             {
@@ -190,7 +192,8 @@ impl Images {
         let pooled = per_image * geometry.channels;
         self.winners.resize(pooled + LINE, 0);
         for (index, image) in images.chunks_exact(geometry.image_len()).enumerate() {
-            let (places, channels) = (&self.places[..per_image], geometry.channels);
+            let places = &self.places[..per_image];
+            let channels = geometry.channels;
             dispatch!(self.level, simd => find_maxima(simd, image, places, &self.patch, channels, &mut self.winners));
             for (at, &winner) in self.winners[..pooled].iter().enumerate() {
                 visit(index * pooled + at, index * image.len() + winner as usize);
@@ -214,7 +217,8 @@ fn pad<'a>(geometry: Geometry, images: &'a [f32], padded: &'a mut Buffer) -> &'a
 
 #[simd]
 fn add_patches<S: Simd>(simd: S, geometry: Geometry, patches: &[f32], places: &[usize], images: &mut [f32]) {
-    let (size, run) = (geometry.window.size, geometry.window.size * geometry.channels);
+    let size = geometry.window.size;
+    let run = geometry.window.size * geometry.channels;
     images.fill(0.0);
     for (patch, place) in patches.chunks_exact(size * run).zip(places) {
         for row in 0..size {
@@ -238,12 +242,14 @@ fn find_maxima<S: Simd>(
     for (pooled, &place) in places.iter().enumerate() {
         for channel in (0..channels).step_by(Floats::<S>::LEN) {
             let first = place + channel;
-            let (mut largest, mut winner) = (load(simd, &image[first..]), lanes + first as u32);
+            let mut largest = load(simd, &image[first..]);
+            let mut winner = lanes + first as u32;
             for tap in (channels..patch.len()).step_by(channels) {
-                let (at, values) =
-                    (lanes + (first + patch[tap]) as u32, load(simd, &image[first + patch[tap]..]));
+                let at = lanes + (first + patch[tap]) as u32;
+                let values = load(simd, &image[first + patch[tap]..]);
                 let wins = values.simd_gt(largest);
-                (largest, winner) = (wins.select(values, largest), wins.select(at, winner));
+                largest = wins.select(values, largest);
+                winner = wins.select(at, winner);
             }
             winner.store_slice(&mut winners[pooled * channels + channel..][..Floats::<S>::LEN]);
         }

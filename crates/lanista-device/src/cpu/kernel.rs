@@ -50,7 +50,10 @@ impl Kernels {
         let geometry =
             |window: Window, images: &Shape| Geometry::new(window, [1, 2, 3].map(|axis| images[axis].factor));
         let attending = |heads, scale| {
-            let (queries, keys, values, owners) = (x(0), x(1), x(2), x(3));
+            let queries = x(0);
+            let keys = x(1);
+            let values = x(2);
+            let owners = x(3);
             Attention { queries, keys, values, owners, width: width(shape_of(0)), heads, scale }
         };
         match *op {
@@ -75,11 +78,13 @@ impl Kernels {
                 Tensor::gather_strided(x(0), lengths, strides, out);
             }
             Op::Slice { axis, start } => {
-                let (skipped, len) = (start * count(&shape[axis + 1..]), count(&shape[axis..]));
+                let skipped = start * count(&shape[axis + 1..]);
+                let len = count(&shape[axis..]);
                 copy_rows(&x(0)[skipped..], count(&shape_of(0)[axis..]), len, out, len);
             }
             Op::Pad { axis, start } => {
-                let (skipped, len) = (start * count(&shape[axis + 1..]), count(&shape_of(0)[axis..]));
+                let skipped = start * count(&shape[axis + 1..]);
+                let len = count(&shape_of(0)[axis..]);
                 out.fill(0.0);
                 copy_rows(x(0), len, len, &mut out[skipped..], count(&shape[axis..]));
             }
@@ -110,7 +115,8 @@ impl Kernels {
                 out.iter_mut().zip(rows).for_each(|(index, row)| *index = reduce::argmax(row) as f32);
             }
             Op::Categorical => {
-                let ([probabilities, _], width) = (scratch, width(shape_of(0)));
+                let [probabilities, _] = scratch;
+                let width = width(shape_of(0));
                 probabilities.set(x(0));
                 dispatch!(*level, simd => reduce::softmax(simd, probabilities, width));
                 for ((index, row), &uniform) in
@@ -121,13 +127,12 @@ impl Kernels {
             }
 
             Op::MatMul { transpose_a, transpose_b } => {
-                let (a, b) = (shape_of(0), shape_of(1));
+                let a = shape_of(0);
+                let b = shape_of(1);
                 // When the right operand is shared, the whole batch is one tall matrix.
                 let batch_axes = if b.len() == 2 && !transpose_a { 0 } else { a.len() - 2 };
-                let (a_size, b_size) = (
-                    [count(&a[batch_axes..a.len() - 1]), width(a)],
-                    [count(&b[b.len() - 2..][..1]), width(b)],
-                );
+                let a_size = [count(&a[batch_axes..a.len() - 1]), width(a)];
+                let b_size = [count(&b[b.len() - 2..][..1]), width(b)];
                 let matrix = |position, index: usize, [rows, columns]: [usize; 2], transposed| {
                     let matrix = Matrix::new(&x(position)[index * rows * columns..], rows, columns);
                     if transposed { matrix.t() } else { matrix }

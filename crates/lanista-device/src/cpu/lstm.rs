@@ -48,8 +48,8 @@ fn activate<S: Simd>(simd: S, gates: &mut [f32]) -> [&mut [f32]; 4] {
     let hidden = gates.len() / 4;
     let (first_half, second_half) = gates.split_at_mut(2 * hidden);
     Function::Sigmoid.apply(simd, first_half);
-    let ((input, forget), (candidate, output)) =
-        (first_half.split_at_mut(hidden), second_half.split_at_mut(hidden));
+    let (input, forget) = first_half.split_at_mut(hidden);
+    let (candidate, output) = second_half.split_at_mut(hidden);
     Function::Tanh.apply(simd, candidate);
     Function::Sigmoid.apply(simd, output);
     [input, forget, candidate, output]
@@ -86,7 +86,8 @@ pub fn forward<S: Simd>(
         );
         for (at, gates) in gates.chunks_exact_mut(4 * size).enumerate() {
             let [input, forget, candidate, output] = activate(simd, gates);
-            let (hidden, cell) = (&mut work.hidden[at * size..][..size], &mut work.cell[at * size..][..size]);
+            let hidden = &mut work.hidden[at * size..][..size];
+            let cell = &mut work.cell[at * size..][..size];
             for i in 0..size {
                 cell[i] = forget[i] * cell[i] + input[i] * candidate[i];
             }
@@ -140,16 +141,18 @@ pub fn backward<S: Simd>(
             let [input, forget, candidate, output] = activate(simd, slopes);
             let cell_before = &previous[row * 2 * size + size..][..size];
             let (hidden_slope, cell_slope) = upstream[row * 2 * size..][..2 * size].split_at(size);
-            let (later_hidden, later_cell) =
-                (&work.hidden[at * size..][..size], &mut work.cell[at * size..][..size]);
+            let later_hidden = &work.hidden[at * size..][..size];
+            let later_cell = &mut work.cell[at * size..][..size];
             let squashed = &mut work.squashed[..size];
             for i in 0..size {
                 squashed[i] = forget[i] * cell_before[i] + input[i] * candidate[i];
             }
             Function::Tanh.apply(simd, squashed);
             for i in 0..size {
-                let (input_gate, forget_gate, proposed, output_gate) =
-                    (input[i], forget[i], candidate[i], output[i]);
+                let input_gate = input[i];
+                let forget_gate = forget[i];
+                let proposed = candidate[i];
+                let output_gate = output[i];
                 let hidden = hidden_slope[i] + later_hidden[i];
                 let cell =
                     cell_slope[i] + later_cell[i] + hidden * output_gate * (1.0 - squashed[i] * squashed[i]);
@@ -161,8 +164,8 @@ pub fn backward<S: Simd>(
             }
             out[row * 4 * size..][..4 * size].copy_from_slice(slopes);
         }
-        let (slopes, weight) =
-            (Matrix::new(&work.gates, running, 4 * size), Matrix::new(&work.weight, 4 * size, size));
+        let slopes = Matrix::new(&work.gates, running, 4 * size);
+        let weight = Matrix::new(&work.weight, 4 * size, size);
         gemm.multiply(slopes, weight, Start::Zero, &mut work.hidden[..running * size]);
     }
 }

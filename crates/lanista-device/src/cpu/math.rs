@@ -38,8 +38,8 @@ pub fn store<S: Simd>(simd: S, vector: Floats<S>, target: &mut [f32]) {
     }
     #[cfg(target_arch = "x86_64")]
     if let Some(avx512) = simd.level().as_avx512() {
-        let (lanes, mask) =
-            (fearless_simd::f32x16::from_slice(avx512, vector.as_slice()), (1 << target.len()) - 1);
+        let lanes = fearless_simd::f32x16::from_slice(avx512, vector.as_slice());
+        let mask = (1 << target.len()) - 1;
         // SAFETY: as in `load`.
         return unsafe { std::arch::x86_64::_mm512_mask_storeu_ps(target.as_mut_ptr(), mask, lanes.into()) };
     }

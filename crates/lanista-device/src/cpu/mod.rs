@@ -110,7 +110,8 @@ impl Cpu {
         let _flush = denormals::Flush::new();
         let mut memory = Memory { plan, feed, access, slots: &mut self.slots };
         // After a failure, nothing of this batch may reach the next.
-        let (mut loops, kept_share) = (self.loops.iter(), std::mem::take(&mut self.exchange.kept_share));
+        let mut loops = self.loops.iter();
+        let kept_share = std::mem::take(&mut self.exchange.kept_share);
         let mut strips = None::<Strips<'_>>;
         for (at, step) in plan.steps.iter().enumerate() {
             match step {
@@ -158,8 +159,9 @@ impl Cpu {
 
     pub fn rest(&mut self) {
         self.slots.fill(Buffer::default());
-        (self.kernels, self.exchange.kept, self.exchange.kept_share) =
-            (kernel::Kernels::new(self.exchange.level), Vec::new(), 0.0);
+        self.kernels = kernel::Kernels::new(self.exchange.level);
+        self.exchange.kept = Vec::new();
+        self.exchange.kept_share = 0.0;
     }
 
     pub fn output<'a>(&'a self, plan: &'a Plan, feed: &'a Feed, position: usize) -> &'a [f32] {

@@ -17,8 +17,10 @@ pub fn transpose<S: Simd>(
     target: &mut [f32],
     target_stride: usize,
 ) {
-    let (lanes, [rows, columns]) = (Floats::<S>::LEN, size);
-    let (whole_rows, whole_columns) = (rows - rows % lanes, columns - columns % lanes);
+    let lanes = Floats::<S>::LEN;
+    let [rows, columns] = size;
+    let whole_rows = rows - rows % lanes;
+    let whole_columns = columns - columns % lanes;
     for row in (0..whole_rows).step_by(lanes) {
         for column in (0..whole_columns).step_by(lanes) {
             let mut square = [splat(simd, 0.0); LINE];

@@ -26,7 +26,8 @@ impl<'p> Strips<'p> {
         else {
             return None;
         };
-        let (a, b) = (&operands[0], &operands[1]);
+        let a = &operands[0];
+        let b = &operands[1];
         let size = [a.shape[0], a.shape[1], b.shape[1]].map(|dim| dim.resolve(extents));
         // A slot that it stored to might be one that the operands lie in.
         let stores_params = stores.iter().all(|(_, place)| matches!(place, Place::Param(_)));
@@ -49,8 +50,8 @@ impl<'p> Strips<'p> {
         let whole_lines = LINE >> columns.trailing_zeros().min(LINE.ilog2());
         let height = (STRIP / columns).max(6).next_multiple_of(whole_lines);
         for first in (0..rows).step_by(height) {
-            let ([a, b], end) =
-                (self.operands.map(|operand| memory.read(operand.place)), rows.min(first + height));
+            let [a, b] = self.operands.map(|operand| memory.read(operand.place));
+            let end = rows.min(first + height);
             strip.set_len((end - first) * columns);
             gemm.multiply_rows(
                 Matrix::new(a, depth, rows).t(),

@@ -56,11 +56,13 @@ impl Adapter {
     }
 
     pub fn open(&self) -> Result<Gpu, RunError> {
-        let (name, failure) = (self.to_string(), Arc::<OnceLock<String>>::default());
+        let name = self.to_string();
+        let failure = Arc::<OnceLock<String>>::default();
         let request = wgpu::DeviceDescriptor { required_limits: self.0.limits(), ..Default::default() };
         let (device, queue) = block_on(self.0.request_device(&request))
             .map_err(|cause| RunError::Gpu { name: name.clone(), cause: cause.to_string() })?;
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
+        let on_error = failure.clone();
+        let on_loss = failure.clone();
         device.on_uncaptured_error(Arc::new(move |error: wgpu::Error| drop(on_error.set(error.to_string()))));
         device.set_device_lost_callback(move |_, cause| drop(on_loss.set(format!("it was lost ({cause})"))));
         // Binding 0 is an executor's whole memory, and binding 1 a window on its kernels' arguments.
@@ -132,7 +134,8 @@ impl Gpu {
     }
 
     pub(super) fn buffer(&self, words: usize, usage: BufferUsages) -> wgpu::Buffer {
-        let (size, usage) = (4 * words as u64, usage | BufferUsages::COPY_DST);
+        let size = 4 * words as u64;
+        let usage = usage | BufferUsages::COPY_DST;
         self.device.create_buffer(&wgpu::BufferDescriptor {
             label: None,
             size,
@@ -163,7 +166,8 @@ impl Gpu {
     ) -> Result<Vec<f32>, RunError> {
         let staging =
             self.buffer(1 + parts.iter().map(|part| part.len()).sum::<usize>(), BufferUsages::MAP_READ);
-        let (mut encoder, mut filled) = (self.device.create_command_encoder(&Default::default()), 0);
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        let mut filled = 0;
         for part in parts {
             encoder.copy_buffer_to_buffer(
                 source,
@@ -174,7 +178,8 @@ impl Gpu {
             );
             filled += 4 * part.len() as u64;
         }
-        let ((sender, mapped), submission) = (std::sync::mpsc::channel(), self.submit(encoder)?);
+        let (sender, mapped) = std::sync::mpsc::channel();
+        let submission = self.submit(encoder)?;
         staging.map_async(wgpu::MapMode::Read, .., move |outcome| drop(sender.send(outcome)));
         self.wait(Some(submission))?;
         // Another thread's poll may be the one that delivers this, or may have submitted work that delays it.

@@ -64,7 +64,9 @@ impl Courier {
         self.trays.rotate_left(1);
         let (var, buffer) = &mut self.trays[0];
         self.engine.wait_for(*var, None).map_err(|cause| self.gpu.error(cause))?;
-        let (mut parts, mut copies, mut filled) = (Vec::new(), Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut copies = Vec::new();
+        let mut filled = 0;
         for Upload { target, start, words } in uploads {
             let len = words.bytes().len() as u64;
             copies.push((filled, target, 4 * start as u64, len));
@@ -75,13 +77,15 @@ impl Courier {
             *buffer = tray(&self.gpu, filled as usize / 4);
         }
 
-        let (gpu, tray) = (self.gpu.clone(), buffer.clone());
+        let gpu = self.gpu.clone();
+        let tray = buffer.clone();
         let task = Task::on(DEVICE).writes(*var);
         let uploading = self.engine.push(task.clone().lane(Lane::Copy).name("uploading"), move |_| {
             parts.iter().for_each(|(offset, words)| gpu.queue.write_buffer(&tray, *offset, words.bytes()));
             Ok(gpu.check()?)
         });
-        let (gpu, tray) = (self.gpu.clone(), buffer.clone());
+        let gpu = self.gpu.clone();
+        let tray = buffer.clone();
         let submitting = self.engine.push(task.writes(self.submissions).name("submitting"), move |context| {
             let mut encoder = gpu.device.create_command_encoder(&Default::default());
             for (offset, target, start, len) in copies {

@@ -96,8 +96,10 @@ impl Lowered {
     }
 
     fn operation(&mut self, op: &Op, operands: &[Operand], result: &Operand) {
-        let (shape, out) = (&result.shape, Argument::from(result.place));
-        let (x, shape_of) = (|at: usize| Argument::from(operands[at].place), |at: usize| &operands[at].shape);
+        let shape = &result.shape;
+        let out = Argument::from(result.place);
+        let x = |at: usize| Argument::from(operands[at].place);
+        let shape_of = |at: usize| &operands[at].shape;
         let each_element = || Kernel::threads(shape.count()).then("memory[# + i] = ", &[out]);
         let zeros = || each_element().then("0.0;", &[]);
         // The elements of `part`, as they lie from `start` on along an axis of `whole`.
@@ -148,7 +150,8 @@ impl Lowered {
             }
             Op::Scatter => {
                 self.kernels.push(zeros());
-                let (width, indices) = (count(&shape[1..]), shape_of(1).count());
+                let width = count(&shape[1..]);
+                let indices = shape_of(1).count();
                 let arguments =
                     [out, x(0), x(1), indices.into(), shape[0].into(), width.into(), SCATTER_PARTS.into()];
                 Kernel::threads(count(&[width, SCATTER_PARTS.into()]))
@@ -185,7 +188,8 @@ impl Lowered {
             }
 
             Op::Attention { heads, scale } | Op::AttentionGrad { heads, scale } => {
-                let (rows, size) = (shape[0], last(shape_of(0)).factor / heads);
+                let rows = shape[0];
+                let size = last(shape_of(0)).factor / heads;
                 let given = [
                     x(0),
                     x(1),
@@ -213,7 +217,8 @@ impl Lowered {
             }
 
             Op::Lstm | Op::LstmGrad => {
-                let (rows, size) = (leading(shape), shape_of(1)[0]);
+                let rows = leading(shape);
+                let size = shape_of(1)[0];
                 let given = [x(0), x(1), x(2), x(3), out, rows.into(), size.into()];
                 let each_row = Kernel::groups(move |extents| rows.resolve(extents))
                     .using(LSTM)
@@ -250,15 +255,17 @@ impl Lowered {
     }
 
     fn product(&mut self, op: &Op, operands: &[Operand], result: &Operand) -> Kernel {
-        let (a, b, shape, [zero, one]) =
-            (&operands[0].shape, &operands[1].shape, &result.shape, [0, 1].map(Dim::from));
+        let a = &operands[0].shape;
+        let b = &operands[1].shape;
+        let shape = &result.shape;
+        let [zero, one] = [0, 1].map(Dim::from);
         let columns = last(shape);
         let (kind, batches, rows, depth, left, right, geometry) = match *op {
             Op::MatMul { transpose_a, transpose_b } => {
                 // When the right operand is shared, the whole batch is one tall matrix.
                 let batch_axes = if b.len() == 2 && !transpose_a { 0 } else { a.len() - 2 };
-                let (rows, depth) =
-                    (count(&shape[batch_axes..shape.len() - 1]), a[a.len() - 1 - usize::from(transpose_a)]);
+                let rows = count(&shape[batch_axes..shape.len() - 1]);
+                let depth = a[a.len() - 1 - usize::from(transpose_a)];
                 let strides = |of: &Shape, by_rows: bool| {
                     let batch = if of.len() == 2 { zero } else { count(&of[of.len() - 2..]) };
                     if by_rows { [last(of), one, batch] } else { [one, last(of), batch] }
@@ -292,7 +299,8 @@ impl Lowered {
                 geometry(window, a),
             ),
             Op::ConvImageGrad(window) => {
-                let (depth, by_filter) = (count(&[b[0], b[1], b[3]]), [b[3], one, zero]);
+                let depth = count(&[b[0], b[1], b[3]]);
+                let by_filter = [b[3], one, zero];
                 ("IMAGE_GRADIENT", one, leading(shape), depth, by_filter, by_filter, geometry(window, shape))
             }
             _ => unreachable!("only these are products"),
@@ -305,10 +313,8 @@ impl Lowered {
         let is_weights_gradient =
             depth.extent.is_some() && shape.count().extent.is_none() && batches == one && operands.len() == 2;
         let splits = if is_weights_gradient { (BUSY_GROUPS / tiles(&[]).max(1)).clamp(1, 16) } else { 1 };
-        let (out, bias) = (
-            if splits > 1 { SCRATCH } else { result.place.into() },
-            operands.get(2).map_or(0.into(), |bias| bias.place.into()),
-        );
+        let out = if splits > 1 { SCRATCH } else { result.place.into() };
+        let bias = operands.get(2).map_or(0.into(), |bias| bias.place.into());
         let mut kernel = Kernel::groups(move |extents| splits * tiles(extents)).using(PRODUCT).then(
             &format!("product(i, lane, {kind}, Product(#, #, #, #, #, #"),
             &[out, bias, rows.into(), columns.into(), depth.into(), splits.into()],
@@ -329,7 +335,8 @@ impl Lowered {
 
 /// Sums the middle axis of `[_, len, inner]`, and divides.
 fn sum(result: &Operand, x: Argument, len: Dim, inner: Dim, divisor: Dim) -> Kernel {
-    let (results, given) = (result.shape.count(), [x, len.into(), inner.into()]);
+    let results = result.shape.count();
+    let given = [x, len.into(), inner.into()];
     let kernel = if len.fixed().is_some_and(|len| len <= SHORT_SUM) {
         Kernel::threads(results).then("let total = partial_sum(i, #, #, #, 0u, 1u);", &given)
     } else {

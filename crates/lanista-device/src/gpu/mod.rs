@@ -42,7 +42,8 @@ pub struct Runner {
 
 impl Runner {
     pub fn new(plan: &Plan, gpu: Gpu) -> Runner {
-        let (lowered, mut starts) = (Lowered::new(plan), HashMap::new());
+        let lowered = Lowered::new(plan);
+        let mut starts = HashMap::new();
         let params = plan
             .params
             .iter()
@@ -108,7 +109,8 @@ impl Runner {
             parts.push(whole(Region::Noise(noise.stream), draws));
         }
         let upload = |(region, words)| Upload { target: memory.clone(), start: self.starts[&region], words };
-        let ((arguments, groups), mut done) = (self.arguments(&feed.extents), 0);
+        let (arguments, groups) = self.arguments(&feed.extents);
+        let mut done = 0;
         let mut uploads: Vec<Upload> = parts.into_iter().map(upload).chain([arguments]).collect();
         for (position, pairs) in &self.lowered.exchanges {
             let kernels = std::mem::replace(&mut done, *position)..*position;
@@ -171,7 +173,8 @@ impl Runner {
             let size = sizes.entry(*region).or_default();
             *size = count.resolve(extents).max(*size);
         }
-        let (end, gpu) = (lay_out(sizes.into_iter(), self.resident_end, &mut self.starts), &self.gpu);
+        let end = lay_out(sizes.into_iter(), self.resident_end, &mut self.starts);
+        let gpu = &self.gpu;
         if let Some(memory) = self.memory.as_ref().filter(|(memory, _)| memory.size() >= 4 * end as u64) {
             return Ok(memory.clone());
         }
@@ -188,7 +191,9 @@ impl Runner {
         }
         let memory = gpu.buffer(most.min(end + end / 8), BufferUsages::STORAGE | BufferUsages::COPY_SRC);
         if let Some((old, _)) = &self.memory {
-            let (old, new, len) = (old.clone(), memory.clone(), 4 * self.resident_end as u64);
+            let old = old.clone();
+            let new = memory.clone();
+            let len = 4 * self.resident_end as u64;
             self.courier
                 .deliver(vec![], move |encoder| encoder.copy_buffer_to_buffer(&old, 0, &new, 0, len))?;
         }
@@ -221,7 +226,8 @@ impl Runner {
 
     /// All kernels' arguments, and how many workgroups each kernel needs.
     fn arguments(&self, extents: &[usize]) -> (Upload, Vec<usize>) {
-        let (mut all, mut groups) = (Tensor::zeros(&[self.window * self.pipelines.len()]), Vec::new());
+        let mut all = Tensor::zeros(&[self.window * self.pipelines.len()]);
+        let mut groups = Vec::new();
         let words: &mut [u32] = bytemuck::cast_slice_mut(all.values_mut());
         for (kernel, words) in self.lowered.kernels.iter().zip(words.chunks_mut(self.window)) {
             let count = (kernel.count)(extents);
@@ -244,12 +250,15 @@ impl Runner {
         groups: &[usize],
         bindings: &wgpu::BindGroup,
     ) -> impl FnOnce(&mut wgpu::CommandEncoder) + use<> {
-        let (pipelines, window, groups, bindings) =
-            (self.pipelines.clone(), self.window, groups.to_vec(), bindings.clone());
+        let pipelines = self.pipelines.clone();
+        let window = self.window;
+        let groups = groups.to_vec();
+        let bindings = bindings.clone();
         move |encoder| {
             let mut pass = encoder.begin_compute_pass(&Default::default());
             for at in kernels.filter(|&at| groups[at] > 0) {
-                let (across, down) = (groups[at].min(GRID_WIDTH), groups[at].div_ceil(GRID_WIDTH));
+                let across = groups[at].min(GRID_WIDTH);
+                let down = groups[at].div_ceil(GRID_WIDTH);
                 pass.set_pipeline(&pipelines[at]);
                 pass.set_bind_group(0, &bindings, &[(4 * at * window) as u32]);
                 pass.dispatch_workgroups(across as u32, down as u32, 1);

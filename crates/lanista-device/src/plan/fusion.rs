@@ -82,11 +82,13 @@ impl Scheduler<'_> {
         let mut operands: Vec<Operand> =
             read_operands(node).iter().map(|&operand| self.operand(operand)).collect();
         if node.op != Op::AllReduce {
-            let (result, is_gradient) = (self.operand(id), self.program.is_gradient(id));
+            let result = self.operand(id);
+            let is_gradient = self.program.is_gradient(id);
             return self.plan.steps.push(Step::Kernel { op: node.op.clone(), operands, result, is_gradient });
         }
         // An exchange is put off until this one, unless something has needed its results.
-        let (pair, mut pairs) = ((operands.remove(0), Place::Slot(id)), Vec::new());
+        let pair = (operands.remove(0), Place::Slot(id));
+        let mut pairs = Vec::new();
         if let Some(at) = self.plan.steps.iter().rposition(|step| matches!(step, Step::AllReduce(_)))
             && let [Step::AllReduce(earlier), later @ ..] = &mut self.plan.steps[at..]
         {

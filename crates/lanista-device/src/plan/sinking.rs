@@ -19,8 +19,8 @@ pub fn sink_large_gradients(plan: &mut Plan) {
         else {
             continue;
         };
-        let (place, is_large) =
-            (result.place, result.shape.count().fixed().is_some_and(|count| count > LARGE));
+        let place = result.place;
+        let is_large = result.shape.count().fixed().is_some_and(|count| count > LARGE);
         // A parameter may have been assigned by then.
         let can_wait = operands.len() == 2
             && operands

@@ -17,8 +17,8 @@ fn later_steps_allocate_nothing() {
 
     let graph = Graph::training();
     let rows = graph.extent("rows");
-    let (images, owner) =
-        (graph.input("images", Shape::rows(rows, &[7, 7, 3])), graph.input("owner", [rows]));
+    let images = graph.input("images", Shape::rows(rows, &[7, 7, 3]));
+    let owner = graph.input("owner", [rows]);
     let x = dense.forward(conv.forward(images).max_pool(3, 2).transpose(&[0, 3, 1, 2]).flatten()).swish();
     let (output, _) =
         lstm.sequences(x.attention(x, x, owner, 4, 0.5), graph.constant(wave(&[1, 16], 0)), owner);
@@ -26,7 +26,8 @@ fn later_steps_allocate_nothing() {
     adam.minimize(loss, graph.scalar(1e-3));
     let mut executor = Executor::new(&graph.finish(&[loss, output.sample_categorical()]).unwrap());
 
-    let (pixels, owners) = (wave(&[40 * 147], 0), [0.0; 40]);
+    let pixels = wave(&[40 * 147], 0);
+    let owners = [0.0; 40];
     let mut step = |rows: usize| {
         executor.input(0).set(&pixels.values()[..rows * 147]);
         executor.input(1).set(&owners[..rows]);

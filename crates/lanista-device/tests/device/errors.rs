@@ -23,7 +23,8 @@ fn a_trace_reports_its_first_shape_error() {
     ];
     for (mistake, message) in mistakes {
         let graph = Graph::default();
-        let (x, w) = (graph.input("x", [graph.extent("rows"), 3.into()]), graph.input("w", [4, 5]));
+        let x = graph.input("x", [graph.extent("rows"), 3.into()]);
+        let w = graph.input("w", [4, 5]);
         let later = mistake(x, w).softmax().max_pool(2, 2).flatten().mean_all().gradients(&[x, w]);
         assert_eq!(graph.finish(&later).unwrap_err().to_string(), message);
     }

@@ -111,7 +111,8 @@ fn gradients_are_finite_differences() {
     const STEP: f32 = 1e-3;
     for case in CASES.iter().filter(|case| case.0 != NOT_A_TRUE_GRADIENT) {
         let (program, inputs) = trace(case);
-        let (mut executor, outputs) = (lanista_device::Executor::new(&program), program.outputs().len());
+        let mut executor = lanista_device::Executor::new(&program);
+        let outputs = program.outputs().len();
         let analytic = run(&mut executor, &inputs, outputs);
         for (position, input) in inputs.iter().enumerate() {
             let mut probe_at = |element: usize, shift: f32| -> f64 {

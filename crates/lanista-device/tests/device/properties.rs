@@ -29,7 +29,9 @@ proptest! {
         let graph = Graph::default();
         let rows = graph.extent("rows");
         let a = graph.input("a", [rows, k.into()]);
-        let (b, bias, up) = (graph.input("b", [k, n]), graph.input("bias", [n]), graph.input("up", [rows, n.into()]));
+        let b = graph.input("b", [k, n]);
+        let bias = graph.input("bias", [n]);
+        let up = graph.input("up", [rows, n.into()]);
         let c = a.linear(b, bias);
         let outputs = [vec![c], (c * up).gradients(&[a, b, bias])].concat();
         let inputs = [wave(&[m, k], 0), wave(&[k, n], 1), wave(&[n], 2), wave(&[m, n], 3)];
@@ -72,7 +74,9 @@ proptest! {
             let column = (place % out_width * stride + tap % size).wrapping_sub(padding);
             for pair in 0..if row < height && column < width { channels * out } else { 0 } {
                 let pixel = (place / (out_height * out_width) * height + row) * width + column;
-                let (i, f, o) = (pixel * channels + pair / out, tap * channels * out + pair, place * out + pair % out);
+                let i = pixel * channels + pair / out;
+                let f = tap * channels * out + pair;
+                let o = place * out + pair % out;
                 expected[0][i] += up[o] * filter[f];
                 expected[1][f] += up[o] * x[i];
                 expected[2][o] += x[i] * filter[f];
@@ -102,7 +106,10 @@ proptest! {
         let mut values: Vec<Value<'_>> = params.iter().map(|param| graph.param(param)).collect();
         let mut truth: Vec<Vec<f32>> = params.iter().map(|param| start.get(param).values().to_vec()).collect();
         for (kind, a, b) in steps {
-            let ((x, y), (p, q)) = ((*a.get(&values), *b.get(&values)), (a.get(&truth), b.get(&truth)));
+            let x = *a.get(&values);
+            let y = *b.get(&values);
+            let p = a.get(&truth);
+            let q = b.get(&truth);
             let (value, element): (_, &dyn Fn(usize) -> f32) = match kind {
                 0 => (x + y, &|i| p[i] + q[i]),
                 1 => (x.tanh() * y, &|i| p[i].tanh() * q[i]),
@@ -171,7 +178,8 @@ fn functions_are_accurate_over_their_whole_range() {
 
 #[test]
 fn categories_are_drawn_in_proportion_and_impossible_ones_never() {
-    let (rows, probabilities) = (40_000, [0.0, 0.2, 0.0, 0.5, 0.3, 0.0]);
+    let rows = 40_000;
+    let probabilities = [0.0, 0.2, 0.0, 0.5, 0.3, 0.0];
     let graph = Graph::default();
     let shares = graph.input("p", [6]).ln().broadcast_to([rows, 6]).sample_categorical().one_hot(6).mean(0);
     for mut executor in executors(&graph.finish(&[shares]).unwrap()) {
@@ -209,7 +217,8 @@ fn queued_steps_each_see_their_own_inputs_in_order() {
     let total = graph.input("x", [graph.extent("rows")]).mean_all();
     graph.assign(&state, graph.param(&state) * -0.5 + total);
     for mut executor in executors(&graph.finish(&[total]).unwrap()) {
-        let (mut weights, mut expected) = (start.clone(), 0.0);
+        let mut weights = start.clone();
+        let mut expected = 0.0;
         for step in 1..=20 {
             let inputs = if step % 4 == 0 { executor.inputs() } else { executor.empty_inputs() };
             inputs[0].set(&vec![step as f32; 100 * step * step]);

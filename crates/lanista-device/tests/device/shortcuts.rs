@@ -30,8 +30,10 @@ fn assert_same_weights(actual: &Weights, expected: &Weights) {
 #[test]
 fn a_batch_in_uneven_pieces_gives_the_step_and_the_loss_of_the_whole() {
     let (program, start) = dense_step(7, 5);
-    let (mut whole, mut in_pieces) = (Executor::new(&program), replicated(&program));
-    let (mut expected, mut actual) = (start.clone(), start);
+    let mut whole = Executor::new(&program);
+    let mut in_pieces = replicated(&program);
+    let mut expected = start.clone();
+    let mut actual = start;
     for (phase, cuts) in [&[0, 3, 4, 15, 20][..], &[0, 20], &[0, 19, 20]].into_iter().enumerate() {
         let x = wave(&[20, 7], phase);
         whole.input(0).set(x.values());
@@ -89,8 +91,8 @@ fn rounding_leaves_values_alone_and_gradients_within_half_a_percent() {
         let maps = x.conv(filter, None, Window { size: 3, stride: 1, padding: 1 });
         let y = maps.flatten().matmul(first).swish().matmul(second);
         let results = [vec![y], y.square().gradients(&[filter, first, second])].concat();
-        let (program, inputs) =
-            (graph.finish(&results).unwrap(), [0, 1, 2, 3].map(|at| wave(&shapes[at], at)));
+        let program = graph.finish(&results).unwrap();
+        let inputs = [0, 1, 2, 3].map(|at| wave(&shapes[at], at));
         let [exact, rounded] = [false, true].map(|round_gradients| {
             run(
                 &mut Executor::with_options(&program, Options { round_gradients, ..Options::default() }),

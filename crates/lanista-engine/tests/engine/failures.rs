@@ -7,7 +7,8 @@ use crate::{BRIEFLY, PATIENCE, block, cpu, engines};
 #[test]
 fn a_failure_skips_dependents_spares_the_rest_and_is_reported_once() {
     for engine in engines() {
-        let ([a, b, unrelated], (sender, ran)) = ([(); 3].map(|()| engine.variable()), mpsc::channel());
+        let [a, b, unrelated] = [(); 3].map(|()| engine.variable());
+        let (sender, ran) = mpsc::channel();
         let push = |task, name: &'static str| {
             let sender = sender.clone();
             engine.push(task, move |_| Ok(sender.send(name)?)).unwrap();
@@ -37,7 +38,8 @@ fn every_failure_and_panic_reaches_wait_all_even_if_it_writes_nothing() {
 #[test]
 fn a_late_completion_frees_its_worker_keeps_its_variables_and_can_fail() {
     for engine in engines() {
-        let ([held, free], (sender, completions)) = ([(); 2].map(|()| engine.variable()), mpsc::channel());
+        let [held, free] = [(); 2].map(|()| engine.variable());
+        let (sender, completions) = mpsc::channel();
         engine
             .push_async(cpu(0).name("upload").writes(held), move |_, done| sender.send(done).unwrap())
             .unwrap();
@@ -64,7 +66,9 @@ fn a_forgotten_completion_is_a_failure_rather_than_a_hang() {
 #[test]
 fn waiting_or_stopping_inside_an_operation_is_an_error() {
     for engine in engines().map(Arc::new) {
-        let (inner, var, (sender, results)) = (engine.clone(), engine.variable(), mpsc::channel());
+        let inner = engine.clone();
+        let var = engine.variable();
+        let (sender, results) = mpsc::channel();
         let calls = move || [inner.wait_all(None), inner.wait_for(var, None), inner.stop(), inner.start()];
         engine.push(cpu(0).writes(var), move |_| Ok(sender.send(calls())?)).unwrap();
         assert!(
@@ -76,7 +80,8 @@ fn waiting_or_stopping_inside_an_operation_is_an_error() {
 #[test]
 fn deletion_waits_its_turn_and_a_deleted_or_foreign_variable_is_refused() {
     let engine = Engine::new(Config::default());
-    let (var, (sender, deleted)) = (engine.variable(), mpsc::channel());
+    let var = engine.variable();
+    let (sender, deleted) = mpsc::channel();
     let reader = block(&engine, cpu(0).reads(var));
     engine.delete(var, move || sender.send(()).unwrap()).unwrap();
     assert!(deleted.recv_timeout(BRIEFLY.unwrap()).is_err());

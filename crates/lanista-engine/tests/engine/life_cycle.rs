@@ -12,7 +12,8 @@ thread_local! {
 
 #[test]
 fn a_thousand_starts_and_stops_leave_no_thread_behind() {
-    let (engine, witness) = (Engine::new(Config::default()), Arc::new(()));
+    let engine = Engine::new(Config::default());
+    let witness = Arc::new(());
     let var = engine.variable();
     for _ in 0..1000 {
         engine.start().unwrap();
@@ -68,8 +69,9 @@ fn threads_that_start_stop_and_push_at_once_lose_nothing_that_was_accepted() {
 
 #[test]
 fn an_operation_may_drop_the_last_reference_to_its_engine() {
-    let (engine, (go, wait), (sender, ran)) =
-        (Arc::new(Engine::new(Config::default())), mpsc::channel(), mpsc::channel());
+    let engine = Arc::new(Engine::new(Config::default()));
+    let (go, wait) = mpsc::channel();
+    let (sender, ran) = mpsc::channel();
     let last = engine.clone();
     engine.push(cpu(0), move |_| Ok(wait.recv().map(|()| drop(last))?)).unwrap();
     engine.push(cpu(0), move |_| Ok(sender.send(())?)).unwrap();

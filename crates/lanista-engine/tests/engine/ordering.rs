@@ -32,10 +32,14 @@ fn random_programs_from_eight_threads_equal_their_serial_result() {
             Engine::new(Config { normal_workers: 2, capacity: 64 << seed, serial, ..Config::default() });
         let vars: Vec<_> = (0..VARIABLES).map(|_| engine.variable()).collect();
         let fresh = || (1..=VARIABLES as u64).map(AtomicU64::new).collect::<Arc<[_]>>();
-        let (cells, log) = (fresh(), Mutex::new(Vec::new()));
+        let cells = fresh();
+        let log = Mutex::new(Vec::new());
         std::thread::scope(|scope| {
             for thread in 0..8 {
-                let (engine, vars, cells, log) = (&engine, &vars, &cells, &log);
+                let engine = &engine;
+                let vars = &vars;
+                let cells = &cells;
+                let log = &log;
                 scope.spawn(move || {
                     let mut rng = SmallRng::seed_from_u64(8 * seed + thread);
                     for _ in 0..1250 {
@@ -48,7 +52,8 @@ fn random_programs_from_eight_threads_equal_their_serial_result() {
                             .reads
                             .iter()
                             .fold(task.writes(vars[step.write]), |task, &i| task.reads(vars[i]));
-                        let (cells, mut log) = (cells.clone(), log.lock().unwrap());
+                        let cells = cells.clone();
+                        let mut log = log.lock().unwrap();
                         log.push(step.clone());
                         let work = move |_: &mut Context<'_>| {
                             step.apply(&cells);
@@ -70,13 +75,17 @@ fn random_programs_from_eight_threads_equal_their_serial_result() {
 #[test]
 fn unsynchronised_pushes_to_the_same_variables_neither_stall_nor_overlap() {
     let engine = Engine::new(Config::default());
-    let (vars, total) = ([engine.variable(), engine.variable()], Arc::new(AtomicU64::new(0)));
+    let vars = [engine.variable(), engine.variable()];
+    let total = Arc::new(AtomicU64::new(0));
     std::thread::scope(|scope| {
         for thread in 0..8 {
-            let (engine, total, own) = (&engine, &total, Arc::new(AtomicU64::new(0)));
+            let engine = &engine;
+            let total = &total;
+            let own = Arc::new(AtomicU64::new(0));
             scope.spawn(move || {
                 for turn in 0..12_500 {
-                    let (total, own) = (total.clone(), own.clone());
+                    let total = total.clone();
+                    let own = own.clone();
                     let task = cpu(thread % 3).writes(vars[thread % 2]).writes(vars[1 - thread % 2]);
                     let work = move |_: &mut Context<'_>| {
                         assert_eq!(own.fetch_add(1, Relaxed), turn);
@@ -95,7 +104,8 @@ fn unsynchronised_pushes_to_the_same_variables_neither_stall_nor_overlap() {
 #[test]
 fn readers_overlap_and_a_waiting_writer_holds_back_later_ones() {
     let engine = Engine::new(Config::default());
-    let (var, (sender, events)) = (engine.variable(), mpsc::channel());
+    let var = engine.variable();
+    let (sender, events) = mpsc::channel();
     let readers = [0, 1].map(|device| block(&engine, cpu(device).reads(var)));
     engine.wait_for(var, BRIEFLY).expect("waiting for writes ignores readers");
     for (task, name) in [(cpu(2).writes(var), "write"), (cpu(3).reads(var), "read")] {
@@ -125,7 +135,8 @@ fn versions_count_writes_and_a_variable_both_read_and_written_does_not_wait_for_
 #[test]
 fn priority_orders_ready_work_and_lanes_do_not_wait_for_each_other() {
     let engine = Engine::new(Config::default());
-    let (blocker, (sender, order)) = (block(&engine, cpu(0)), mpsc::channel());
+    let blocker = block(&engine, cpu(0));
+    let (sender, order) = mpsc::channel();
     let push = |task, label: u16| {
         let sender = sender.clone();
         engine.push(task, move |_| Ok(sender.send(label)?)).unwrap();
@@ -156,7 +167,8 @@ fn all_workers_of_a_lane_run_at_once() {
 #[test]
 fn a_bulk_is_one_operation_and_one_failure_skips_the_rest_of_it() {
     for engine in engines() {
-        let ([a, b], (sender, ran)) = ([engine.variable(), engine.variable()], mpsc::channel());
+        let [a, b] = [engine.variable(), engine.variable()];
+        let (sender, ran) = mpsc::channel();
         let mut bulk = engine.bulk(3);
         for (index, task) in [cpu(0).writes(a), cpu(0).writes(a), cpu(1).writes(a), cpu(1), cpu(1).writes(b)]
             .into_iter()
@@ -177,7 +189,8 @@ fn a_bulk_is_one_operation_and_one_failure_skips_the_rest_of_it() {
 #[test]
 fn a_full_queue_holds_back_its_producer_but_not_operations() {
     let engine = Arc::new(Engine::new(Config { capacity: 4, ..Config::default() }));
-    let (blocker, (sender, pushed)) = (block(&engine, cpu(0)), mpsc::channel());
+    let blocker = block(&engine, cpu(0));
+    let (sender, pushed) = mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(|| (0..10).for_each(|_| sender.send(engine.push(cpu(0), |_| Ok(()))).unwrap()));
         assert_eq!(pushed.iter().take(3).count(), 3);

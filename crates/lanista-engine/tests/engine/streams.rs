@@ -74,13 +74,16 @@ fn events_order_work_across_streams_devices_and_the_host_and_are_reused() {
     for serial in [false, true] {
         let driver = Arc::new(Pretend::default());
         let engine = Engine::new(Config { serial, driver: Some(driver.clone()), ..Config::default() });
-        let (var, turn, wrong) =
-            (engine.variable(), Arc::new(AtomicU64::new(0)), Arc::new(AtomicU64::new(0)));
+        let var = engine.variable();
+        let turn = Arc::new(AtomicU64::new(0));
+        let wrong = Arc::new(AtomicU64::new(0));
         let gpu = |index| Task::on(Device::Gpu(index));
         let places = [gpu(0), gpu(0).lane(Lane::Copy), gpu(1), cpu(0), gpu(0)];
         for round in 1..=2 {
             for step in 0..100 {
-                let (turn, wrong, writes) = (turn.clone(), wrong.clone(), step % 2 == 1);
+                let turn = turn.clone();
+                let wrong = wrong.clone();
+                let writes = step % 2 == 1;
                 let check = move || {
                     std::thread::sleep(Duration::from_micros(100));
                     wrong

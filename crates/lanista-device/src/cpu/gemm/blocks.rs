@@ -148,7 +148,8 @@ fn pack_columns<'p>(
     rows: &'p mut Vec<usize>,
     depth: &'p mut Vec<usize>,
 ) -> Scattered<'p> {
-    let (count, line_stride) = (a.rows.len(), a.depth.len() * LINE);
+    let count = a.rows.len();
+    let line_stride = a.depth.len() * LINE;
     packed.set_len(count.div_ceil(LINE) * line_stride);
     for (k, offset) in a.depth.iter().enumerate() {
         let (lines, rest) = a.data[a.rows[0] + offset..][..count].as_chunks::<LINE>();

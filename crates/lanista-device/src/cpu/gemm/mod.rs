@@ -122,10 +122,8 @@ impl Gemm {
         let [mut left, mut right] = std::mem::take(&mut self.paired);
         pairs.make(a.data, k, if a.transposed { m } else { 1 }, &mut left);
         pairs.make(b.data, k, if b.transposed { 1 } else { n }, &mut right);
-        let (a, b) = (
-            Matrix { data: &left, columns: k.div_ceil(2), ..a },
-            Matrix { data: &right, rows: k.div_ceil(2), ..b },
-        );
+        let a = Matrix { data: &left, columns: k.div_ceil(2), ..a };
+        let b = Matrix { data: &right, rows: k.div_ceil(2), ..b };
         self.multiply_with(pairs, a, b, start, c);
         self.paired = [left, right];
     }

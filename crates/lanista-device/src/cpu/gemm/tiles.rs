@@ -38,11 +38,14 @@ pub fn tiles<S: Simd, A: Arithmetic>(
     c: &mut [f32],
     c_stride: usize,
 ) {
-    let (lanes, most) = (Floats::<S>::LEN, tile_vectors::<S>());
+    let lanes = Floats::<S>::LEN;
+    let most = tile_vectors::<S>();
     let tallest = if b.width > (most - 1) * lanes { 6 } else { 8 };
-    let (mut row, turns) = (0, a.rows.len().div_ceil(tallest));
+    let mut row = 0;
+    let turns = a.rows.len().div_ceil(tallest);
     let fetches_result = c.len() > SMALL && a.depth.len() <= SHALLOW;
-    let (block, rows_ahead) = (b.data, if b.next_block.is_some() { a.depth.len() } else { 0 });
+    let block = b.data;
+    let rows_ahead = if b.next_block.is_some() { a.depth.len() } else { 0 };
     let mut upcoming = (0..rows_ahead).flat_map(|level| {
         let first = b.next_block.unwrap_or(0).wrapping_add(level * b.row_stride);
         (0..b.width).step_by(most * lanes).map(move |column| first.wrapping_add(column))
