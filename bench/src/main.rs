@@ -17,6 +17,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("resnet", || networks::RESNET.time_step(false)),
     ("W3-two-replicas", || networks::W3.time_step_of_two_replicas(false)),
     ("W3-two-replicas-rounded", || networks::W3.time_step_of_two_replicas(true)),
+    ("replica-hand-off", networks::hand_off),
     ("export-small", || networks::W2.time_export()),
     ("export-large", || networks::W3.time_export()),
     ("gpu-W3", || networks::W3.time_step(true)),

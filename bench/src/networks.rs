@@ -101,8 +101,8 @@ impl Workload {
 
     /// Ten steps at a time, as an update takes many before it reads anything back.
     pub fn time_step(&self, on_gpu: bool) -> Duration {
-        let gpu =
-            on_gpu.then(|| Adapter::all().first().expect("there is a GPU").open().expect("the GPU opens"));
+        let open_gpu = || Adapter::all().first().expect("there is a GPU").open().expect("the GPU opens");
+        let gpu = if on_gpu { Some(open_gpu()) } else { None };
         let (program, mut weights) = self.trace();
         let steps = if on_gpu { 10 } else { 1 };
         let mut executor = Executor::with_options(&program, Options { gpu, ..Options::default() });
@@ -159,6 +159,12 @@ pub fn inference() -> Duration {
         executor.run(&weights).expect("the input fits");
         std::hint::black_box(executor.output(0));
     })
+}
+
+/// What a run on two replicas costs beyond its work: starting the second, and learning that it has ended.
+pub fn hand_off() -> Duration {
+    let mut parallel = DataParallel::new((), &[Device::Cpu(0), Device::Cpu(1)]);
+    median(|| drop(parallel.run(|(), _| Ok(())).expect("the replicas do nothing")))
 }
 
 fn normal(count: usize) -> Vec<f32> {

@@ -1,44 +1,21 @@
 //! Runs one program again and again.
 
-use std::error::Error;
-use std::sync::Arc;
+use lanista_graph::{Buffer, NoiseKey, Param, Program, Weights};
 
-use lanista_graph::{Buffer, Distribution, NoiseKey, Param, Program, Weights};
-
-use crate::cpu::{Cpu, Instructions, Meeting};
+use crate::cpu::{AtAllReduce, Cpu, Instructions};
+use crate::error::RunError;
+use crate::feed::{Access, Feed, Replicas};
 use crate::gpu::{Gpu, Runner};
 use crate::plan::{Plan, Step};
 
-#[derive(Debug, thiserror::Error)]
-pub enum RunError {
-    #[error("input {name} has {length} elements, which does not fit its shape {shape} and the other inputs")]
-    InputLength { name: String, length: usize, shape: String },
-    #[error("the weights lack the parameter {0}")]
-    MissingParam(String),
-    #[error("the program assigns parameters, so it needs `step` rather than `run`")]
-    ReadOnlyWeights,
-    #[error("this executor takes only whole batches")]
-    Indivisible,
-    #[error("{index} is not the index of one of {rows} rows")]
-    Index { index: f32, rows: usize },
-    #[error("the GPU {name} failed: {cause}")]
-    Gpu { name: String, cause: String },
-    #[error("{0}")]
-    Replicas(Box<dyn Error + Send + Sync>),
-}
-
-/// The other executors that run the same program on other data.
-pub trait Replicas {
-    /// Replaces each buffer with its combination over all replicas.
-    fn all_reduce(&mut self, buffers: &mut Vec<Buffer>) -> Result<(), Box<dyn Error + Send + Sync>>;
-}
-
+/// Where and how an [`Executor`] runs.
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Whether the program's steps will be given [`Replicas`], or their batches in pieces.
     pub replicated: bool,
     /// Lets large matrix products in gradients round their operands to `bfloat16`, where the processor is faster for it.
     pub round_gradients: bool,
+    /// Which vector instructions the CPU uses.
     pub instructions: Instructions,
     /// `None` runs on the calling thread.
     pub gpu: Option<Gpu>,
@@ -57,40 +34,16 @@ enum BackEnd {
     Gpu(Box<Runner>),
 }
 
-/// What a run is given besides the weights.
-pub(crate) struct Feed {
-    /// Shared with a GPU's copy worker until it has uploaded them.
-    pub inputs: Arc<Vec<Buffer>>,
-    spare_inputs: Arc<Vec<Buffer>>,
-    pub extents: Vec<usize>,
-    noise: NoiseKey,
-    runs: u64,
-    first_row: usize,
-    injected: Vec<Option<Vec<f32>>>,
-}
-
-pub(crate) enum Access<'w> {
-    Read(&'w Weights),
-    Write(&'w mut Weights),
-}
-
 impl Executor {
+    /// Plans `program` for the CPU.
     pub fn new(program: &Program) -> Executor {
         Executor::with_options(program, Options::default())
     }
 
+    /// Plans `program` as `options` say.
     pub fn with_options(program: &Program, options: Options) -> Executor {
         let plan = Plan::new(program, options.replicated);
-        let inputs = || Arc::new(vec![Buffer::default(); plan.inputs.len()]);
-        let feed = Feed {
-            inputs: inputs(),
-            spare_inputs: inputs(),
-            extents: vec![0; plan.extents],
-            noise: NoiseKey::default(),
-            runs: 0,
-            first_row: 0,
-            injected: vec![None; plan.noise_streams],
-        };
+        let feed = Feed::new(&plan);
         let back_end = match options.gpu {
             Some(gpu) => BackEnd::Gpu(Runner::new(&plan, gpu).into()),
             None => BackEnd::Cpu(Cpu::new(&plan, options.instructions, options.round_gradients).into()),
@@ -105,17 +58,12 @@ impl Executor {
 
     /// All inputs, in the order they were declared.
     pub fn inputs(&mut self) -> &mut [Buffer] {
-        Arc::make_mut(&mut self.feed.inputs).as_mut_slice()
+        self.feed.inputs_mut()
     }
 
     /// All inputs, emptied. Unlike clearing them, this does not copy what a GPU has yet to upload.
     pub fn empty_inputs(&mut self) -> &mut [Buffer] {
-        if Arc::strong_count(&self.feed.inputs) > 1 {
-            std::mem::swap(&mut self.feed.inputs, &mut self.feed.spare_inputs);
-        }
-        let inputs = self.inputs();
-        inputs.iter_mut().for_each(Buffer::clear);
-        inputs
+        self.feed.empty_inputs()
     }
 
     /// The output at this position, from the last run.
@@ -186,7 +134,7 @@ impl Executor {
         self.prepare(weights)?;
         match (self.takes_pieces(), &mut self.back_end) {
             (true, BackEnd::Cpu(cpu)) => {
-                cpu.run(&self.plan, &self.feed, Access::Read(weights), Meeting::Keep(share))
+                cpu.run(&self.plan, &self.feed, Access::Read(weights), AtAllReduce::Keep(share))
             }
             _ => Err(RunError::Indivisible),
         }
@@ -201,7 +149,7 @@ impl Executor {
 
     /// The bytes that a run on the present inputs needs, not counting those that it needs for any inputs.
     pub fn batch_bytes(&mut self) -> Result<usize, RunError> {
-        self.measure_extents().map(|()| 4 * self.plan.floats_for(&self.feed.extents))
+        self.feed.measure_extents(&self.plan).map(|()| 4 * self.plan.floats_for(&self.feed.extents))
     }
 
     /// Completes the queued steps. `totals` gets each output's first element, summed over them.
@@ -223,7 +171,7 @@ impl Executor {
             return Err(RunError::MissingParam(missing.name().to_owned()));
         }
         self.feed.runs += 1;
-        self.measure_extents()
+        self.feed.measure_extents(&self.plan)
     }
 
     fn execute(&mut self, access: Access<'_>, replicas: Option<&mut dyn Replicas>) -> Result<(), RunError> {
@@ -232,54 +180,11 @@ impl Executor {
             BackEnd::Gpu(runner) => return runner.submit(&self.plan, &self.feed, access.weights(), replicas),
             BackEnd::Cpu(cpu) => cpu,
         };
-        cpu.run(&self.plan, &self.feed, access, Meeting::Combine(replicas))?;
+        cpu.run(&self.plan, &self.feed, access, AtAllReduce::Combine(replicas))?;
         for (position, total) in self.totals.iter_mut().enumerate() {
             *total +=
                 cpu.output(&self.plan, &self.feed, position).first().map_or(0.0, |&first| f64::from(first));
         }
         Ok(())
-    }
-
-    fn measure_extents(&mut self) -> Result<(), RunError> {
-        let declared = || self.plan.inputs.iter().zip(self.feed.inputs.iter());
-        for ((_, shape), input) in declared().rev() {
-            let count = shape.count();
-            if let (Some(extent), Some(value)) = (count.extent, input.len().checked_div(count.factor)) {
-                self.feed.extents[extent.index] = value;
-            }
-        }
-        match declared().find(|((_, shape), input)| shape.count().resolve(&self.feed.extents) != input.len())
-        {
-            None => Ok(()),
-            Some(((name, shape), input)) => Err(RunError::InputLength {
-                name: name.clone(),
-                length: input.len(),
-                shape: shape.to_string(),
-            }),
-        }
-    }
-}
-
-impl Access<'_> {
-    #[inline]
-    pub fn weights(&self) -> &Weights {
-        match self {
-            Access::Read(weights) => weights,
-            Access::Write(weights) => weights,
-        }
-    }
-}
-
-impl Feed {
-    /// Fills `out`, whose rows have `width` elements, with this run's draws from a stream.
-    pub fn draw(&self, distribution: Distribution, stream: usize, width: usize, out: &mut [f32]) {
-        match &self.injected[stream] {
-            Some(values) => out.iter_mut().zip(values.iter().cycle()).for_each(|(out, value)| *out = *value),
-            None => {
-                let key = self.noise.with(stream as u64).with(self.runs);
-                let positions = (self.first_row * width) as u64..;
-                out.iter_mut().zip(positions).for_each(|(value, at)| *value = key.sample(distribution, at));
-            }
-        }
     }
 }

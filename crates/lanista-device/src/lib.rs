@@ -20,10 +20,14 @@
 //! ```
 
 mod cpu;
+mod error;
 mod executor;
+mod feed;
 mod gpu;
 mod plan;
 
 pub use cpu::Instructions;
-pub use executor::{Executor, Options, Replicas, RunError};
-pub use gpu::{Adapter, Gpu};
+pub use error::RunError;
+pub use executor::{Executor, Options};
+pub use feed::Replicas;
+pub use gpu::{Adapter, Gpu, Vendor};

@@ -19,6 +19,7 @@ impl<'e> Bulk<'e> {
         Bulk { engine, size, task: None, parts: Vec::new() }
     }
 
+    /// Adds an operation. What is held is flushed first if it has another device, lane, priority or `always`.
     pub fn push(
         &mut self,
         task: Task,
@@ -36,6 +37,7 @@ impl<'e> Bulk<'e> {
         if self.parts.len() >= self.size { self.flush() } else { Ok(()) }
     }
 
+    /// Pushes what is held to the engine.
     pub fn flush(&mut self) -> Result<(), Error> {
         let Some(task) = self.task.take() else { return Ok(()) };
         let parts: Vec<Once> = self.parts.drain(..).collect();

@@ -12,11 +12,14 @@ use crate::{
     Bulk, Completion, Context, Device, Driver, Error, Failure, Lane, Operation, Outcome, Task, Var, trace,
 };
 
+/// How an [`Engine`] is set up.
 #[derive(Clone)]
 pub struct Config {
     /// Workers in each lane of each device, at least one. They start when their lane is first used.
     pub normal_workers: usize,
+    /// Likewise for the priority lane.
     pub priority_workers: usize,
+    /// Likewise for the copy lane.
     pub copy_workers: usize,
     /// How many operations may be unfinished before a push blocks. Operations themselves are never blocked.
     pub capacity: usize,
@@ -24,6 +27,7 @@ pub struct Config {
     pub serial: bool,
     /// Records every operation for [`Engine::take_trace`].
     pub trace: bool,
+    /// Gives workers their streams, on devices that run work later than it is submitted.
     pub driver: Option<Arc<dyn Driver>>,
 }
 
@@ -44,7 +48,6 @@ impl Default for Config {
 impl Config {
     pub(crate) fn workers(&self, lane: Lane) -> usize {
         match lane {
-            _ if self.serial => 0,
             Lane::Normal => self.normal_workers.max(1),
             Lane::Priority => self.priority_workers.max(1),
             Lane::Copy => self.copy_workers.max(1),
@@ -58,22 +61,21 @@ pub struct Engine {
 }
 
 impl Engine {
+    /// A running engine, which has no threads until something is pushed.
     pub fn new(config: Config) -> Engine {
         let config = Config { capacity: config.capacity.max(1), ..config };
-        let (inbox, work_news, progress_news) = Default::default();
-        let state = Line(Mutex::new(State::new()));
-        Engine {
-            shared: Arc::new(Shared {
-                config,
-                state,
-                inbox,
-                progress: Condvar::new(),
-                work_news,
-                progress_news,
-            }),
-        }
+        let shared = Shared {
+            config,
+            state: Line(Mutex::new(State::new())),
+            inbox: Line::default(),
+            progress: Condvar::new(),
+            work_news: Line::default(),
+            progress_news: Line::default(),
+        };
+        Engine { shared: Arc::new(shared) }
     }
 
+    /// A new variable.
     pub fn variable(&self) -> Var {
         self.state().schedule.new_variable()
     }
@@ -102,6 +104,7 @@ impl Engine {
         self.submit(task, Work::Async(Box::new(work)))
     }
 
+    /// Queues one run of a reusable operation.
     pub fn push_operation(&self, operation: &Operation) -> Result<(), Error> {
         self.submit(operation.task.clone(), Work::Reusable(operation.work.clone()))
     }
@@ -218,7 +221,7 @@ impl Engine {
         }
         let mut state = self.state();
         loop {
-            shared.collect(&mut state, None);
+            shared.collect(&mut state, []);
             state = shared.run_serially(state);
             let has_room = state.schedule.jobs.len() < shared.config.capacity;
             match state.phase {
@@ -230,9 +233,28 @@ impl Engine {
             state = shared.progress.wait(state).unwrap_or_else(PoisonError::into_inner);
             state.blocked_pushers -= 1;
         }
-        shared.open_lane(&mut state, key)?;
-        shared.collect(&mut state, Some((task, work)));
+        shared.open_lane(&mut state, key, 1)?;
+        shared.collect(&mut state, [(task, work)]);
         drop(shared.run_serially(state));
+        Ok(())
+    }
+
+    /// Queues all of a gang's jobs or none. Their pusher waits for them, so they need no room in the queue.
+    pub(crate) fn submit_together(&self, jobs: Vec<(Task, Work)>) -> Result<(), Error> {
+        if self.shared.config.serial {
+            return Err(Error::GangOnSerialEngine);
+        }
+        let mut state = self.state();
+        match (state.phase, state.own_lane()) {
+            (_, Some(Lane::Normal)) => return Err(Error::WaitInsideOperation),
+            (Phase::Running, _) | (Phase::Draining, Some(_)) => {}
+            _ => return Err(Error::Stopped),
+        }
+        for (task, _) in &jobs {
+            let members = jobs.iter().filter(|(other, _)| other.device == task.device).count();
+            self.shared.open_lane(&mut state, (task.device, task.lane), members)?;
+        }
+        self.shared.collect(&mut state, jobs);
         Ok(())
     }
 
@@ -245,12 +267,12 @@ impl Engine {
         if state.is_inside() {
             return Err(Error::WaitInsideOperation);
         }
-        self.shared.collect(&mut state, None);
+        self.shared.collect(&mut state, []);
         Ok(state)
     }
 
     fn is_empty(&self, state: &mut State) -> bool {
-        self.shared.collect(state, None);
+        self.shared.collect(state, []);
         state.schedule.jobs.is_empty()
     }
 
@@ -278,7 +300,8 @@ impl Engine {
                 let running = state.schedule.running();
                 return (state, Err(Error::TimedOut { running }));
             }
-            if !std::mem::replace(&mut lingered, true) {
+            if !lingered {
+                lingered = true;
                 let news = &shared.progress_news.0;
                 state = shared.linger(state, news, news.load(Ordering::Relaxed));
                 continue;

@@ -29,6 +29,7 @@
 mod bulk;
 mod engine;
 mod error;
+mod gang;
 #[cfg(test)]
 mod model_check;
 mod schedule;

@@ -69,13 +69,12 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new() -> Schedule {
-        let (jobs, ready, unreported, frontier, variables) = Default::default();
         Schedule {
-            jobs,
-            ready,
-            unreported,
-            frontier,
-            variables,
+            jobs: Slab::new(),
+            ready: Vec::new(),
+            unreported: Vec::new(),
+            frontier: Vec::new(),
+            variables: Slab::new(),
             pushed: 0,
             next_tag: RandomState::new().hash_one(0),
         }
@@ -135,8 +134,12 @@ impl Schedule {
         for used in &job.task.uses {
             let variable = &self.variables[used.var.index];
             job.failure = job.failure.take().or_else(|| variable.failure.clone());
-            marks
-                .extend(variable.written.iter().chain(variable.read.iter().filter(|_| used.writes)).cloned());
+            if let Some(written) = &variable.written {
+                marks.push(written.clone());
+            }
+            if used.writes {
+                marks.extend_from_slice(&variable.read);
+            }
         }
         job.work.take().expect("a job becomes ready once")
     }
@@ -179,7 +182,7 @@ impl Schedule {
             let variable = &mut self.variables[used.var.index];
             if used.writes {
                 variable.writing = false;
-                variable.version = variable.version + 1;
+                variable.version += 1;
                 variable.failure.clone_from(&failure);
                 watched |= variable.watchers > 0;
             } else {

@@ -26,6 +26,7 @@ pub trait Stream: Any + Send {
     fn wait(&mut self, event: &dyn Event) -> Outcome;
 }
 
+/// A point in a [`Stream`]'s work that others can wait for.
 pub trait Event: Any + Send + Sync {
     /// Blocks until the recorded work is done.
     fn synchronize(&self) -> Outcome;

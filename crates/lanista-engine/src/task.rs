@@ -8,9 +8,12 @@ use smallvec::SmallVec;
 
 use crate::{Outcome, Stream};
 
+/// Where an operation runs. Each device has its own workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Device {
+    /// One core's worth of the processor.
     Cpu(usize),
+    /// The GPU of this index.
     Gpu(usize),
 }
 
@@ -26,7 +29,9 @@ impl fmt::Display for Device {
 /// Each device has separate workers for each lane, so that work in one never waits behind another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Lane {
+    /// Computation, and the members of gangs.
     Normal,
+    /// Work that must not wait behind computation.
     Priority,
     /// Transfers, and writing to disk.
     Copy,
@@ -58,6 +63,7 @@ pub(crate) struct Use {
 }
 
 impl Task {
+    /// A task on the normal lane of `device`, with no variables.
     pub fn on(device: Device) -> Task {
         Task {
             device,
@@ -69,6 +75,7 @@ impl Task {
         }
     }
 
+    /// Waits for earlier writes to `var`, and holds back later ones.
     pub fn reads(self, var: Var) -> Task {
         self.using(Use { var, writes: false })
     }
@@ -78,6 +85,7 @@ impl Task {
         self.using(Use { var, writes: true })
     }
 
+    /// Moves the task to another lane of its device.
     pub fn lane(self, lane: Lane) -> Task {
         Task { lane, ..self }
     }
@@ -108,6 +116,7 @@ impl Task {
 
 /// What a running operation is told.
 pub struct Context<'w> {
+    /// The device whose worker runs it.
     pub device: Device,
     pub(crate) stream: Option<&'w mut dyn Stream>,
 }
@@ -129,6 +138,7 @@ pub struct Operation {
 }
 
 impl Operation {
+    /// Pairs a task with the work that each push of it runs.
     pub fn new(task: Task, work: impl Fn(&mut Context<'_>) -> Outcome + Send + Sync + 'static) -> Operation {
         Operation { task, work: Arc::new(work) }
     }

@@ -62,8 +62,8 @@ pub struct State {
     pub schedule: Schedule,
     pub pools: Vec<Pool>,
     pub threads: Vec<thread::JoinHandle<()>>,
-    /// The threads that are workers or, in serial mode, are running an operation.
-    pub insiders: Vec<thread::ThreadId>,
+    /// The threads that are workers or, in serial mode, are running an operation, each with its lane.
+    pub insiders: Vec<(thread::ThreadId, Lane)>,
     pub events: EventPool,
     pub spans: Vec<Span>,
     pub sleeping_waiters: usize,
@@ -81,7 +81,7 @@ pub struct Pool {
     /// Sleepers that have been signalled and are not yet running.
     waking: usize,
     lingering: usize,
-    /// In serial mode, what stands in for the workers.
+    /// In serial mode, the worker whose role the pushing or waiting thread takes.
     stand_in: Option<Worker>,
 }
 
@@ -94,31 +94,39 @@ struct Worker {
 
 impl State {
     pub fn new() -> State {
-        let (pools, threads, insiders, events, spans, arrivals) = Default::default();
-        let phase = Phase::Running;
-        let schedule = Schedule::new();
         State {
-            phase,
-            schedule,
-            pools,
-            threads,
-            insiders,
-            events,
-            spans,
+            phase: Phase::Running,
+            schedule: Schedule::new(),
+            pools: Vec::new(),
+            threads: Vec::new(),
+            insiders: Vec::new(),
+            events: EventPool::default(),
+            spans: Vec::new(),
             sleeping_waiters: 0,
             blocked_pushers: 0,
-            arrivals,
+            arrivals: Vec::new(),
         }
     }
 
     pub fn is_inside(&self) -> bool {
-        self.insiders.contains(&thread::current().id())
+        self.own_lane().is_some()
+    }
+
+    /// The lane that the calling thread works for, if any.
+    pub fn own_lane(&self) -> Option<Lane> {
+        let own = thread::current().id();
+        self.insiders.iter().find(|(thread, _)| *thread == own).map(|&(_, lane)| lane)
     }
 }
 
 impl Shared {
-    /// Starts the workers of a lane on its first use.
-    pub fn open_lane(self: &Arc<Self>, state: &mut State, key: (Device, Lane)) -> Result<(), Error> {
+    /// Starts the workers of a lane on its first use, and more if it has fewer than `least`.
+    pub fn open_lane(
+        self: &Arc<Self>,
+        state: &mut State,
+        key: (Device, Lane),
+        least: usize,
+    ) -> Result<(), Error> {
         let index = state.pools.iter().position(|pool| pool.key == key).unwrap_or(state.pools.len());
         let new_worker = |id| Worker { id, key, stream: None, marks: Vec::new() };
         if index == state.pools.len() {
@@ -136,7 +144,8 @@ impl Shared {
                 stand_in,
             });
         }
-        while state.pools[index].started < self.config.workers(key.1) {
+        let workers = if self.config.serial { 0 } else { self.config.workers(key.1).max(least) };
+        while state.pools[index].started < workers {
             let shared = self.clone();
             let worker = new_worker(state.threads.len());
             let builder = thread::Builder::new().name(format!("{} {:?}", key.0, key.1));
@@ -147,7 +156,7 @@ impl Shared {
     }
 
     /// Admits what the inbox holds and then `newest`, and renews its room and its list of awake lanes.
-    pub fn collect(&self, state: &mut State, newest: Option<(Task, Work)>) {
+    pub fn collect(&self, state: &mut State, newest: impl IntoIterator<Item = (Task, Work)>) {
         let mut arrivals = std::mem::take(&mut state.arrivals);
         {
             let mut inbox = lock(&self.inbox.0);
@@ -213,7 +222,7 @@ impl Shared {
 
     fn work(self: Arc<Self>, pool: usize, mut worker: Worker) {
         let mut state = lock(&self.state.0);
-        state.insiders.push(thread::current().id());
+        state.insiders.push((thread::current().id(), worker.key.1));
         let wake = state.pools[pool].wake.clone();
         let mut lingered = false;
         while state.phase != Phase::Joining {
@@ -225,7 +234,7 @@ impl Shared {
             let seen = self.work_news.0.load(Ordering::Relaxed);
             if !lingered {
                 state.pools[pool].lingering += 1;
-                self.collect(&mut state, None);
+                self.collect(&mut state, []);
                 if state.pools[pool].ready.is_empty() {
                     state = self.linger(state, &self.work_news.0, seen);
                     lingered = self.work_news.0.load(Ordering::Relaxed) == seen;
@@ -233,9 +242,9 @@ impl Shared {
                 state.pools[pool].lingering -= 1;
                 continue;
             }
-            // Counted as asleep before this last look, the lane is closed to pushes that would go unseen.
+            // Counting this worker as asleep first makes `collect` close the inbox to its lane, so no push is missed.
             state.pools[pool].asleep += 1;
-            self.collect(&mut state, None);
+            self.collect(&mut state, []);
             if state.blocked_pushers > 0 {
                 self.announce_progress(&state);
             }
@@ -243,7 +252,7 @@ impl Shared {
                 state = wake.wait(state).unwrap_or_else(std::sync::PoisonError::into_inner);
             }
             let pool = &mut state.pools[pool];
-            pool.asleep = pool.asleep - 1;
+            pool.asleep -= 1;
             pool.waking = pool.waking.saturating_sub(1);
             lingered = false;
         }
@@ -254,10 +263,9 @@ impl Shared {
         while self.config.serial && state.insiders.is_empty() {
             let ready = state.pools.iter_mut().enumerate().filter(|(_, pool)| !pool.ready.is_empty());
             let Some((index, pool)) = ready.max_by_key(|(_, pool)| pool.ready.peek().copied()) else { break };
-            let (Some((_, _, id)), Some(mut worker)) = (pool.ready.pop(), pool.stand_in.take()) else {
-                break;
-            };
-            state.insiders.push(thread::current().id());
+            let Some((_, _, id)) = pool.ready.pop() else { break };
+            let Some(mut worker) = pool.stand_in.take() else { break };
+            state.insiders.push((thread::current().id(), worker.key.1));
             state = self.execute(state, id, &mut worker, None);
             state.insiders.clear();
             state.pools[index].stand_in = Some(worker);
@@ -286,14 +294,9 @@ impl Shared {
 
         let mut state = lock(&self.state.0);
         let (device, lane) = worker.key;
-        state.spans.extend(started.map(|start| Span {
-            name,
-            device,
-            lane,
-            worker: worker.id,
-            start,
-            end: Instant::now(),
-        }));
+        if let Some(start) = started {
+            state.spans.push(Span { name, device, lane, worker: worker.id, start, end: Instant::now() });
+        }
         let mark = outcome.unwrap_or_else(|cause| {
             state.schedule.fail(id, cause);
             None
@@ -344,6 +347,7 @@ pub struct Completion {
 }
 
 impl Completion {
+    /// Ends the operation with this outcome, and releases its variables.
     pub fn finish(mut self, outcome: Outcome) {
         self.outcome = Some(outcome);
     }

@@ -27,6 +27,7 @@ impl Adam {
         Adam { corrections: pair("correction", &[]), params, moments }
     }
 
+    /// The parameters that it moves.
     pub fn params(&self) -> &[Param] {
         &self.params
     }

@@ -9,17 +9,23 @@ use crate::{Dim, Distribution, Extent, Op, Param, Shape, Tensor, Unary, Value};
 /// A node's position in its graph. Operands always come before their users.
 pub type NodeId = usize;
 
+/// One operation of a graph.
 #[derive(Clone, Debug)]
 pub struct Node {
+    /// What it computes.
     pub op: Op,
+    /// The nodes that it reads.
     pub operands: Vec<NodeId>,
+    /// The shape of its result.
     pub shape: Shape,
 }
 
 /// What a graph is traced for. A model may ask; the answer belongs to that graph alone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mode {
+    /// Whether the graph learns, which turns on dropout.
     pub training: bool,
+    /// Whether the graph is for a model file.
     pub exporting: bool,
 }
 
@@ -27,8 +33,11 @@ pub struct Mode {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{operation} of {operands}: {problem}")]
 pub struct TraceError {
+    /// The operation's name.
     pub operation: String,
+    /// Its operands' shapes.
     pub operands: String,
+    /// What does not fit.
     pub problem: String,
 }
 
@@ -45,6 +54,7 @@ pub struct Program {
 }
 
 impl Program {
+    /// All nodes, each after its operands.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }
@@ -54,6 +64,7 @@ impl Program {
         &self.inputs
     }
 
+    /// The nodes that were given to [`Graph::finish`], in order.
     pub fn outputs(&self) -> &[NodeId] {
         &self.outputs
     }
@@ -63,10 +74,12 @@ impl Program {
         &self.assignments
     }
 
+    /// The run-time lengths, in the order they were declared.
     pub fn extents(&self) -> &[Extent] {
         &self.extents
     }
 
+    /// How many streams of random numbers a run draws from.
     pub fn noise_streams(&self) -> usize {
         self.noise_streams
     }
@@ -116,14 +129,17 @@ pub struct Graph {
 }
 
 impl Graph {
+    /// An empty graph.
     pub fn new(mode: Mode) -> Graph {
         Graph { mode, ..Graph::default() }
     }
 
+    /// An empty graph for learning.
     pub fn training() -> Graph {
         Graph::new(Mode { training: true, exporting: false })
     }
 
+    /// What this graph is traced for.
     pub fn mode(&self) -> Mode {
         self.mode
     }
@@ -136,6 +152,7 @@ impl Graph {
         Dim { extent: Some(extent), factor: 1 }
     }
 
+    /// Declares the next input. Its name appears in errors and exported models.
     pub fn input(&self, name: &str, shape: impl Into<Shape>) -> Value<'_> {
         let value = self.push(Op::Input(self.input_count()), &[], Ok(shape.into()));
         self.program.borrow_mut().inputs.push((name.to_owned(), value.id));
@@ -153,10 +170,12 @@ impl Graph {
         Value { graph: self, id: *self.params.borrow_mut().entry(param.index()).or_insert_with(new_node) }
     }
 
+    /// A constant with no axes.
     pub fn scalar(&self, value: f32) -> Value<'_> {
         self.push(Op::Scalar(value), &[], Ok(Shape::default()))
     }
 
+    /// A tensor that is part of the program, and is never trained.
     pub fn constant(&self, tensor: Tensor) -> Value<'_> {
         let shape = tensor.shape().into();
         self.push(Op::Constant(tensor), &[], Ok(shape))
@@ -205,7 +224,7 @@ impl Graph {
         self.program.borrow().nodes[id].clone()
     }
 
-    /// Marks the nodes from `first` on.
+    /// Marks the nodes from `first` on as parts of a gradient.
     pub(crate) fn mark_gradient(&self, first: NodeId) {
         let program = &mut *self.program.borrow_mut();
         program.gradients.push(first..program.nodes.len());
@@ -221,7 +240,7 @@ impl Graph {
         Op::Noise { distribution, stream: *streams - 1 }
     }
 
-    /// Adds a node. One whose shape could not be worked out stands as a scalar, so tracing can go on.
+    /// Adds a node. If its shape is an error, that is recorded and a scalar takes its place, so tracing can go on.
     pub(crate) fn push(&self, op: Op, operands: &[Value<'_>], shape: Result<Shape, &str>) -> Value<'_> {
         let checked = shape.and_then(|shape| match shape.iter().filter(|dim| dim.extent.is_some()).count() {
             0 | 1 => Ok(shape),

@@ -7,15 +7,18 @@ use crate::{Dim, Init, Op, Param, Scope, Shape, Tensor, Value, Window};
 pub struct Linear {
     /// `[inputs, outputs]`.
     pub weight: Param,
+    /// `[outputs]`.
     pub bias: Param,
 }
 
 impl Linear {
+    /// Declares a weight that starts as `init` says, and a bias of zeros.
     pub fn new(scope: &mut Scope<'_>, inputs: usize, outputs: usize, init: Init) -> Linear {
         let weight = scope.param("weight", &[inputs, outputs], init);
         Linear { weight, bias: scope.param("bias", &[outputs], Init::Constant(0.0)) }
     }
 
+    /// `x · weight + bias`.
     pub fn forward<'g>(&self, x: Value<'g>) -> Value<'g> {
         x.linear(x.graph.param(&self.weight), x.graph.param(&self.bias))
     }
@@ -26,17 +29,21 @@ impl Linear {
 pub struct Conv {
     /// `[size, size, channels, out]`.
     pub weight: Param,
+    /// `[out]`.
     pub bias: Param,
+    /// How the filter slides.
     pub window: Window,
 }
 
 impl Conv {
+    /// Declares a filter from `channels` to `out` channels, and its bias.
     pub fn new(scope: &mut Scope<'_>, channels: usize, out: usize, window: Window) -> Conv {
         let init = Init::Uniform(((window.size * window.size * channels) as f32).sqrt().recip());
         let weight = scope.param("weight", &[window.size, window.size, channels, out], init);
         Conv { weight, bias: scope.param("bias", &[out], init), window }
     }
 
+    /// Convolves `images` `[n, height, width, channels]`.
     pub fn forward<'g>(&self, images: Value<'g>) -> Value<'g> {
         images.conv(images.graph.param(&self.weight), Some(images.graph.param(&self.bias)), self.window)
     }
@@ -45,9 +52,13 @@ impl Conv {
 /// One LSTM layer with PyTorch's parameters. Its memory is the hidden state followed by the cell state.
 #[derive(Clone, Debug)]
 pub struct Lstm {
+    /// `[inputs, 4 * hidden]`, with the gates in the order input, forget, cell, output.
     pub input_weight: Param,
+    /// `[hidden, 4 * hidden]`.
     pub recurrent_weight: Param,
+    /// `[4 * hidden]`.
     pub input_bias: Param,
+    /// `[4 * hidden]`. It is added to the other bias; PyTorch keeps both.
     pub recurrent_bias: Param,
 }
 
@@ -64,6 +75,7 @@ impl Lstm {
         }
     }
 
+    /// The length of the hidden state, which is half that of the memory.
     pub fn hidden(&self) -> usize {
         self.recurrent_weight.shape()[0]
     }

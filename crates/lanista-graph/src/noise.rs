@@ -7,6 +7,7 @@ use crate::Distribution;
 pub struct NoiseKey(u64);
 
 impl NoiseKey {
+    /// The root key of a seed.
     pub fn new(seed: u64) -> NoiseKey {
         NoiseKey(0).with(seed)
     }

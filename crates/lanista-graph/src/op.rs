@@ -2,26 +2,30 @@
 
 use crate::{Dim, Param, Tensor};
 
+/// What a node computes.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     /// The program's input of this position.
     Input(usize),
+    /// A parameter's value at the start of the run.
     Param(Param),
+    /// A fixed tensor.
     Constant(Tensor),
+    /// A fixed number.
     Scalar(f32),
     /// The run-time length of an axis, as a scalar.
     Size(Dim),
     /// Random numbers in the shape of the operand, whose values are not read.
-    Noise {
-        distribution: Distribution,
-        stream: usize,
-    },
+    Noise { distribution: Distribution, stream: usize },
 
+    /// A function of each element.
     Unary(Unary),
     /// Both operands stretch to the result's shape.
     Binary(Binary),
+    /// The operand, stretched to the result's shape.
     Broadcast,
 
+    /// The operand's elements in the result's shape.
     Reshape,
     /// The operand, but no gradient flows back.
     Detach,
@@ -30,40 +34,30 @@ pub enum Op {
     /// The operand, combined over all replicas.
     AllReduce,
 
+    /// Axis `i` of the result is this axis of the operand.
     Transpose(Vec<usize>),
-    Slice {
-        axis: usize,
-        start: usize,
-    },
+    /// The range of `axis` that begins at `start`.
+    Slice { axis: usize, start: usize },
     /// Zeros, with the operand placed at `start`: the adjoint of a slice.
-    Pad {
-        axis: usize,
-        start: usize,
-    },
-    Concat {
-        axis: usize,
-    },
+    Pad { axis: usize, start: usize },
+    /// The operands, joined along `axis`.
+    Concat { axis: usize },
     /// `(x, index)`: row `index[i]` of `x` for each `i`.
     Gather,
     /// `(x, index)`: zeros, with row `i` of `x` added to row `index[i]`.
     Scatter,
 
-    /// Keeps the axis, with length one.
-    Reduce {
-        kind: Reduction,
-        axis: usize,
-    },
-    /// Over the last axis, like the next two.
+    /// Reduces `axis`, and keeps it with length one.
+    Reduce { kind: Reduction, axis: usize },
+    /// The softmax over the last axis. `ArgMax` and `Categorical` work on that axis too.
     Softmax,
+    /// The position of the first largest element.
     ArgMax,
     /// `(log-probabilities, uniform noise)`: a sampled index.
     Categorical,
 
     /// `(a, b)` or `(a, b, bias)`. Leading axes are a batch, which a `b` of rank two is shared across.
-    MatMul {
-        transpose_a: bool,
-        transpose_b: bool,
-    },
+    MatMul { transpose_a: bool, transpose_b: bool },
 
     /// `(image [n, h, w, c], filter [kh, kw, c, out])`, and optionally a bias.
     Conv(Window),
@@ -77,15 +71,9 @@ pub enum Op {
     MaxUnpool(Window),
 
     /// `(queries, keys, values, owner)`: self-attention within each run of rows that share an owner.
-    Attention {
-        heads: usize,
-        scale: f32,
-    },
+    Attention { heads: usize, scale: f32 },
     /// `(queries, keys, values, owner, result's gradient)`: the three gradients side by side.
-    AttentionGrad {
-        heads: usize,
-        scale: f32,
-    },
+    AttentionGrad { heads: usize, scale: f32 },
 
     /// `(input gates, recurrent weight, memory, sequence)`: hidden and cell state after each row.
     Lstm,
@@ -100,45 +88,69 @@ pub enum Op {
     LstmStepMemory,
 }
 
+/// A function of one element.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Unary {
+    /// The element itself.
     Copy,
+    /// `-x`.
     Neg,
+    /// The absolute value.
     Abs,
+    /// The exponential.
     Exp,
+    /// The natural logarithm.
     Log,
+    /// The square root.
     Sqrt,
+    /// `1 / (1 + exp(-x))`.
     Sigmoid,
+    /// The hyperbolic tangent.
     Tanh,
+    /// `x * sigmoid(x)`.
     Swish,
     /// The derivative of swish, kept whole because every dense layer's gradient needs it.
     SwishSlope,
+    /// `x` above zero, and `x` times the given slope elsewhere.
     LeakyRelu(f32),
     /// One above zero, and the given slope elsewhere.
     LeakySlope(f32),
+    /// The nearest number between these lower and upper limits.
     Clip(f32, f32),
 }
 
+/// A function of two elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binary {
+    /// `a + b`.
     Add,
+    /// `a - b`.
     Sub,
+    /// `a * b`.
     Mul,
+    /// `a / b`.
     Div,
+    /// The smaller.
     Min,
+    /// The larger.
     Max,
     /// One where the first operand is smaller, zero elsewhere.
     Less,
 }
 
+/// How the elements along an axis become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
+    /// Their sum.
     Sum,
+    /// Their mean.
     Mean,
 }
 
+/// What random numbers are drawn from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Distribution {
+    /// With mean zero and variance one.
     Normal,
     /// Between zero and one, both excluded.
     Uniform,
@@ -147,7 +159,9 @@ pub enum Distribution {
 /// A square window sliding over an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Window {
+    /// The length of its side.
     pub size: usize,
+    /// How far it moves between places.
     pub stride: usize,
     /// Zeros added on every side.
     pub padding: usize,

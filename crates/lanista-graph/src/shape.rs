@@ -8,17 +8,21 @@ use std::ops::Deref;
 pub struct Extent {
     /// The position of this extent among those of its graph.
     pub index: usize,
+    /// Shown in errors and exported models.
     pub name: &'static str,
 }
 
 /// The length of one axis: `factor`, times the extent if there is one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Dim {
+    /// The part that is known only at run time.
     pub extent: Option<Extent>,
+    /// The part that is known at tracing.
     pub factor: usize,
 }
 
 impl Dim {
+    /// A fixed length of one.
     pub const ONE: Dim = Dim { extent: None, factor: 1 };
 
     /// The length, if it is known at tracing.

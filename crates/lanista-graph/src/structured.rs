@@ -25,7 +25,10 @@ impl<'g> Value<'g> {
             require(bias.is_none_or(|bias| *bias.shape() == [columns]), "the bias has another length")?;
             Ok(batch.iter().copied().chain([rows, columns]).collect())
         };
-        let operands: Vec<Self> = [self, b].into_iter().chain(bias).collect();
+        let operands = match bias {
+            Some(bias) => vec![self, b, bias],
+            None => vec![self, b],
+        };
         self.graph.push(Op::MatMul { transpose_a, transpose_b }, &operands, shape())
     }
 
@@ -39,7 +42,10 @@ impl<'g> Value<'g> {
             require(bias.is_none_or(|bias| bias.shape() == [out].into()), "the bias has another length")?;
             Ok(places.with(3, out))
         };
-        let operands: Vec<Self> = [self, filter].into_iter().chain(bias).collect();
+        let operands = match bias {
+            Some(bias) => vec![self, filter, bias],
+            None => vec![self, filter],
+        };
         self.graph.push(Op::Conv(window), &operands, shape())
     }
 

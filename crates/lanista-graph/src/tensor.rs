@@ -19,6 +19,7 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    /// A buffer of `len` zeros.
     pub fn zeros(len: usize) -> Buffer {
         Buffer { lines: bytemuck::zeroed_vec(len.div_ceil(LINE)), len }
     }
@@ -32,6 +33,7 @@ impl Buffer {
         self.len = len;
     }
 
+    /// Empties the buffer, keeping the capacity.
     pub fn clear(&mut self) {
         self.len = 0;
     }
@@ -44,11 +46,13 @@ impl Buffer {
         &mut self[start..]
     }
 
+    /// Appends one element.
     #[inline]
     pub fn push(&mut self, value: f32) {
         self.grow(1)[0] = value;
     }
 
+    /// Appends elements.
     #[inline]
     pub fn extend_from_slice(&mut self, values: &[f32]) {
         match *values {
@@ -70,6 +74,7 @@ impl Buffer {
         bytemuck::cast_slice(&self.lines)
     }
 
+    /// As [`Buffer::padded`], for writing.
     #[inline]
     pub fn padded_mut(&mut self) -> &mut [f32] {
         bytemuck::cast_slice_mut(&mut self.lines)
@@ -113,6 +118,8 @@ pub struct Tensor {
 }
 
 impl Tensor {
+    /// A copy of `values`, in row-major order.
+    ///
     /// # Panics
     /// If `values` does not have one element for each of `shape`.
     pub fn new(shape: &[usize], values: &[f32]) -> Tensor {
@@ -120,6 +127,7 @@ impl Tensor {
         Tensor::from_fn(shape, |index| values[index])
     }
 
+    /// A tensor of zeros.
     pub fn zeros(shape: &[usize]) -> Tensor {
         Tensor { shape: shape.into(), data: Arc::new(Buffer::zeros(shape.iter().product())) }
     }
@@ -133,10 +141,12 @@ impl Tensor {
         tensor
     }
 
+    /// The length of each axis, outermost first.
     pub fn shape(&self) -> &[usize] {
         &self.shape
     }
 
+    /// The elements, in row-major order.
     #[inline]
     pub fn values(&self) -> &Buffer {
         &self.data
@@ -162,6 +172,7 @@ impl Tensor {
         Arc::ptr_eq(&self.data, &other.data)
     }
 
+    /// Whether no element is infinite or NaN.
     pub fn is_finite(&self) -> bool {
         self.data.iter().fold(true, |finite, value| finite & value.is_finite())
     }

@@ -17,10 +17,12 @@ pub(crate) fn require(holds: bool, problem: &'static str) -> Result<(), &'static
 const NO_SUCH_AXIS: &str = "there is no such axis of fixed length";
 
 impl<'g> Value<'g> {
+    /// The graph that this value belongs to.
     pub fn graph(self) -> &'g Graph {
         self.graph
     }
 
+    /// Its axes, outermost first.
     pub fn shape(self) -> Shape {
         self.graph.shape_of(self.id)
     }
@@ -43,51 +45,63 @@ impl<'g> Value<'g> {
         self.graph.push(op, &[self], shape)
     }
 
+    /// Applies a function to each element.
     pub fn unary(self, unary: Unary) -> Self {
         self.apply(Op::Unary(unary), Ok(self.shape()))
     }
 
+    /// Applies a function to each pair of elements, broadcasting by NumPy's rules.
     pub fn binary(self, binary: Binary, other: Self) -> Self {
         let shape = self.shape().broadcast(&other.shape()).ok_or("the shapes do not broadcast");
         self.graph.push(Op::Binary(binary), &[self, other], shape)
     }
 
+    /// The absolute value of each element.
     pub fn abs(self) -> Self {
         self.unary(Unary::Abs)
     }
 
+    /// The exponential of each element.
     pub fn exp(self) -> Self {
         self.unary(Unary::Exp)
     }
 
+    /// The natural logarithm of each element.
     pub fn ln(self) -> Self {
         self.unary(Unary::Log)
     }
 
+    /// The square root of each element.
     pub fn sqrt(self) -> Self {
         self.unary(Unary::Sqrt)
     }
 
+    /// The square of each element.
     pub fn square(self) -> Self {
         self * self
     }
 
+    /// `1 / (1 + exp(-x))`.
     pub fn sigmoid(self) -> Self {
         self.unary(Unary::Sigmoid)
     }
 
+    /// The hyperbolic tangent of each element.
     pub fn tanh(self) -> Self {
         self.unary(Unary::Tanh)
     }
 
+    /// `x * sigmoid(x)`.
     pub fn swish(self) -> Self {
         self.unary(Unary::Swish)
     }
 
+    /// `x` above zero, and zero elsewhere.
     pub fn relu(self) -> Self {
         self.leaky_relu(0.0)
     }
 
+    /// `x` above zero, and `x * slope` elsewhere.
     pub fn leaky_relu(self, slope: f32) -> Self {
         self.unary(Unary::LeakyRelu(slope))
     }
@@ -97,14 +111,17 @@ impl<'g> Value<'g> {
         self.max(self.graph.scalar(0.0)) + ((-self.abs()).exp() + 1.0).ln()
     }
 
+    /// Limits each element to the range from `low` to `high`.
     pub fn clip(self, low: f32, high: f32) -> Self {
         self.unary(Unary::Clip(low, high))
     }
 
+    /// The smaller of each pair of elements.
     pub fn min(self, other: Self) -> Self {
         self.binary(Binary::Min, other)
     }
 
+    /// The larger of each pair of elements.
     pub fn max(self, other: Self) -> Self {
         self.binary(Binary::Max, other)
     }
@@ -148,6 +165,7 @@ impl<'g> Value<'g> {
         self * self.graph.scalar(rate).less(self.noise_like(Distribution::Uniform)) / (1.0 - rate)
     }
 
+    /// Stretches this value to `shape`, by NumPy's rules.
     pub fn broadcast_to(self, shape: impl Into<Shape>) -> Self {
         let own = self.shape();
         let shape = shape.into();
@@ -158,6 +176,7 @@ impl<'g> Value<'g> {
         self.apply(Op::Broadcast, own.broadcast(&shape).filter(|both| *both == shape).ok_or(&problem))
     }
 
+    /// The same elements in another shape.
     pub fn reshape(self, shape: impl Into<Shape>) -> Self {
         let own = self.shape();
         let shape = shape.into();
@@ -182,6 +201,7 @@ impl<'g> Value<'g> {
         self.apply(Op::Transpose(order.to_vec()), shape)
     }
 
+    /// `len` positions of a fixed axis, from `start` on.
     pub fn slice(self, axis: usize, start: usize, len: usize) -> Self {
         let own = self.shape();
         let shape = match own.get(axis).and_then(|dim| dim.fixed()) {
@@ -243,6 +263,7 @@ impl<'g> Value<'g> {
         self.reduce(Reduction::Sum, axis)
     }
 
+    /// Averages over an axis, which is kept with length one.
     pub fn mean(self, axis: usize) -> Self {
         self.reduce(Reduction::Mean, axis)
     }
@@ -252,6 +273,7 @@ impl<'g> Value<'g> {
         self.reshape([self.shape().count()]).sum(0).reshape(Shape::default())
     }
 
+    /// The mean of all elements, as a scalar.
     pub fn mean_all(self) -> Self {
         self.reshape([self.shape().count()]).mean(0).reshape(Shape::default())
     }
@@ -262,7 +284,7 @@ impl<'g> Value<'g> {
         self.graph.push(op, operands, require(valid, NO_SUCH_AXIS).map(|()| own.with(own.len() - 1, width)))
     }
 
-    /// Over the last axis.
+    /// The softmax over the last axis.
     pub fn softmax(self) -> Self {
         self.over_last_axis(Op::Softmax, &[self], self.width())
     }

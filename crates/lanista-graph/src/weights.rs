@@ -17,14 +17,17 @@ struct Declaration {
 }
 
 impl Param {
+    /// Its position in [`Weights::params`].
     pub fn index(&self) -> usize {
         self.0.index
     }
 
+    /// Its full path, such as `actor/mlp/0/weight`.
     pub fn name(&self) -> &str {
         &self.0.name
     }
 
+    /// The length of each axis.
     pub fn shape(&self) -> &[usize] {
         &self.0.shape
     }
@@ -50,6 +53,8 @@ impl Weights {
         Scope { weights: self, key: NoiseKey::new(seed), path: String::new() }
     }
 
+    /// Adds a parameter with its first value.
+    ///
     /// # Panics
     /// If the name is taken.
     pub fn declare(&mut self, name: String, value: Tensor, trainable: bool) -> Param {
@@ -73,6 +78,7 @@ impl Weights {
         self.params.iter().filter(inside).cloned().collect()
     }
 
+    /// The parameter with this full path.
     pub fn find(&self, name: &str) -> Option<&Param> {
         self.params.iter().find(|param| param.name() == name)
     }
@@ -88,6 +94,8 @@ impl Weights {
         self.tensors.get(param.index())?.as_ref().filter(|_| self.params[param.index()] == *param)
     }
 
+    /// A parameter's value.
+    ///
     /// # Panics
     /// Where [`Weights::try_get`] gives `None`.
     #[inline]
@@ -95,6 +103,8 @@ impl Weights {
         self.try_get(param).unwrap_or_else(|| panic!("these weights lack {}", param.name()))
     }
 
+    /// A parameter's value, for writing.
+    ///
     /// # Panics
     /// If the parameter has no value here.
     #[inline]
@@ -102,6 +112,8 @@ impl Weights {
         self.tensors[param.index()].as_mut().unwrap_or_else(|| panic!("these weights lack {}", param.name()))
     }
 
+    /// Replaces a parameter's value.
+    ///
     /// # Panics
     /// If the shape differs from the declared one.
     pub fn set(&mut self, param: &Param, value: Tensor) {
@@ -130,6 +142,7 @@ impl Weights {
 /// How a weight `[.., inputs, outputs]` starts. Its fan-in is the product of all axes but the last.
 #[derive(Clone, Copy, Debug)]
 pub enum Init {
+    /// This value everywhere.
     Constant(f32),
     /// With this standard deviation.
     Normal(f32),
@@ -149,6 +162,7 @@ pub struct Scope<'w> {
 }
 
 impl Scope<'_> {
+    /// The scope of this name below this one.
     pub fn at(&mut self, name: impl std::fmt::Display) -> Scope<'_> {
         Scope { weights: self.weights, key: self.key, path: format!("{}{name}/", self.path) }
     }

@@ -4,16 +4,22 @@ use lanista_device::{Executor, Replicas, RunError};
 use lanista_engine::Cause;
 use lanista_graph::{Buffer, Weights};
 
+/// Why a group of replicas could not finish. A replica is named by its rank, and its device if known.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A replica returned an error or panicked.
     #[error("replica {replica} failed: {cause}")]
     Failed { replica: String, cause: Cause },
+    /// A replica ended while the others still needed it.
     #[error("replica {replica} left before the others were done")]
     Left { replica: String },
+    /// The `missing` replicas did not make this call in time.
     #[error("timed out in {call}, waiting for {}", missing.join(", "))]
     TimedOut { call: String, missing: Vec<String> },
+    /// The replicas' calls do not pair up.
     #[error("the replicas made different calls: {0}")]
     Mismatch(String),
+    /// The source of batches failed.
     #[error("batch {index} could not be loaded: {cause}")]
     Source { index: usize, cause: String },
 }
@@ -21,20 +27,24 @@ pub enum Error {
 /// How an all-reduce combines elements. On zeros and ones, `Min` is "and" and `Max` is "or".
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reduce {
+    /// The sum, in rank order.
     Sum,
+    /// The product, in rank order.
     Product,
+    /// The smallest.
     Min,
+    /// The largest.
     Max,
     /// The mean, with this replica counting for this many samples. With none, its values are not read.
-    Mean {
-        samples: usize,
-    },
+    Mean { samples: usize },
 }
 
 /// One replica's end of a group. Every member must make the same calls in the same order.
 pub trait Collective: Send {
+    /// This member's position in the group, from zero.
     fn rank(&self) -> usize;
 
+    /// How many members the group has.
     fn size(&self) -> usize;
 
     /// Waits for all members to arrive with the same `tag`, and returns their payloads in rank order.
@@ -42,6 +52,10 @@ pub trait Collective: Send {
 
     /// Replaces each buffer with its combination over the members, times `scale`. All get the same bits.
     fn all_reduce(&mut self, buffers: &mut Vec<Buffer>, reduce: Reduce, scale: f32) -> Result<(), Error>;
+
+    /// Tells the others that this member makes no more calls, so that their present or next one fails with
+    /// [`Error::Left`]. It may wait for that call. Use it before anything slow that they should not wait for.
+    fn leave(&mut self) {}
 
     /// Every member's values, in rank order. Their lengths may differ.
     fn all_gather(&mut self, values: &[f32]) -> Result<Vec<Vec<f32>>, Error> {

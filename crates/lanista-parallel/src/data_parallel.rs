@@ -3,19 +3,19 @@
 use std::any::{Any, TypeId};
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 use std::sync::mpsc::sync_channel;
 use std::time::Duration;
 
 use lanista_device::RunError;
-use lanista_engine::{Cause, Device, panic_message};
+use lanista_engine::{Cause, Config, Device, Engine, panic_message};
 use lanista_graph::Tensor;
-use rayon_core::{ThreadPool, ThreadPoolBuilder};
 
 use crate::loader::Dealer;
 use crate::threads::Hub;
 use crate::{Error, Loader, LoaderOptions, Member};
 
-/// A model's replicas. The first runs on the calling thread, and each other on a thread of its own.
+/// A model's replicas. The first runs on the calling thread, and each other on its device's worker in an [`Engine`].
 ///
 /// With no devices there is one replica, on `cpu:0`, and everything else is the same.
 pub struct DataParallel<M> {
@@ -23,14 +23,17 @@ pub struct DataParallel<M> {
     models: Vec<M>,
     contexts: Vec<Context>,
     timeout: Option<Duration>,
-    /// A thread for each replica but the first. A new thread can wait milliseconds for a core, so they are kept.
-    threads: Option<ThreadPool>,
+    /// Made on first need, unless one is given.
+    engine: Option<Arc<Engine>>,
 }
 
 /// What a replica's function gets besides its model.
 pub struct Replica<'r> {
+    /// The device that this replica stands for.
     pub device: Device,
+    /// What it kept from earlier runs.
     pub context: &'r mut Context,
+    /// Its end of the group of all replicas.
     pub group: Member,
 }
 
@@ -47,6 +50,7 @@ impl Context {
 }
 
 impl<M: Send> DataParallel<M> {
+    /// A clone of `model` for each device.
     pub fn new(model: M, devices: &[Device]) -> Self
     where
         M: Clone,
@@ -54,27 +58,42 @@ impl<M: Send> DataParallel<M> {
         DataParallel::from_factory(devices, |_| model.clone())
     }
 
-    /// The factory must give every device the same weights.
+    /// A model from `factory` for each device. All must have the same weights.
     pub fn from_factory(devices: &[Device], factory: impl FnMut(Device) -> M) -> Self {
         let devices = if devices.is_empty() { vec![Device::Cpu(0)] } else { devices.to_vec() };
-        let models = devices.iter().copied().map(factory).collect();
-        let contexts = devices.iter().map(|_| Context::default());
-        DataParallel { models, contexts: contexts.collect(), devices, timeout: None, threads: None }
+        DataParallel {
+            models: devices.iter().copied().map(factory).collect(),
+            contexts: devices.iter().map(|_| Context::default()).collect(),
+            devices,
+            timeout: None,
+            engine: None,
+        }
     }
 
-    /// Makes a collective call fail, naming who is missing, once it has waited this long.
+    /// Runs the replicas on a shared engine rather than on one of their own.
+    ///
+    /// Groups that need the same worker take turns. See [`Engine::run_gang`] for where a run may be started.
+    pub fn with_engine(self, engine: Arc<Engine>) -> Self {
+        DataParallel { engine: Some(engine), ..self }
+    }
+
+    /// Makes a collective call fail, naming who is missing, once it has waited this long. On a shared engine,
+    /// that includes the time for which other groups hold the missing replica's worker.
     pub fn with_timeout(self, timeout: Duration) -> Self {
         DataParallel { timeout: Some(timeout), ..self }
     }
 
+    /// Each replica's device, in rank order.
     pub fn devices(&self) -> &[Device] {
         &self.devices
     }
 
+    /// Each replica's model, in rank order.
     pub fn models(&self) -> &[M] {
         &self.models
     }
 
+    /// The models for writing. Changing them unequally makes the replicas differ.
     pub fn models_mut(&mut self) -> &mut [M] {
         &mut self.models
     }
@@ -118,61 +137,75 @@ impl<M: Send> DataParallel<M> {
         }
     }
 
-    fn hub(&self) -> std::sync::Arc<Hub> {
+    fn hub(&self) -> Arc<Hub> {
         let names = self.devices.iter().enumerate().map(|(rank, device)| format!("{rank} ({device})"));
         Hub::new(names.collect(), self.timeout)
     }
 
     fn on_each<A: Send, T: Send>(
         &mut self,
-        hub: &std::sync::Arc<Hub>,
+        hub: &Arc<Hub>,
         arguments: Vec<A>,
         work: impl Fn(&mut M, A, &mut Replica<'_>) -> Result<T, Cause> + Sync,
     ) -> Result<Vec<T>, Error> {
-        if self.threads.is_none() && self.models.len() > 1 {
-            let threads = ThreadPoolBuilder::new()
-                .num_threads(self.models.len() - 1)
-                .thread_name(|at| format!("replica {}", at + 1))
-                .build();
-            self.threads =
-                Some(threads.map_err(|cause| Error::Failed { replica: hub.name(1), cause: cause.into() })?);
-        }
         let work = &work;
         let devices = &self.devices;
-        let mut outcomes: Vec<Option<Result<T, Cause>>> = self.models.iter().map(|_| None).collect();
-        let replicas =
-            self.models.iter_mut().zip(&mut self.contexts).zip(arguments).zip(&mut outcomes).enumerate();
-        let mut jobs = replicas.map(|(rank, (((model, context), argument), result))| {
+        let mut outcomes: Vec<Result<T, Cause>> =
+            devices.iter().map(|_| Err("its worker could not run it".into())).collect();
+        let replicas = self.models.iter_mut().zip(&mut self.contexts).zip(arguments).zip(&mut outcomes);
+        let mut jobs = replicas.enumerate().map(|(rank, (((model, context), argument), outcome))| {
+            let presence = Presence { hub, rank };
             move || {
                 let mut replica = Replica { device: devices[rank], context, group: hub.everyone(rank) };
-                let outcome = catch_unwind(AssertUnwindSafe(|| work(model, argument, &mut replica)));
-                hub.depart(rank);
-                *result = Some(outcome.unwrap_or_else(|panic| Err(panic_message(&*panic).into())));
+                let caught = catch_unwind(AssertUnwindSafe(|| work(model, argument, &mut replica)));
+                drop(presence);
+                *outcome = caught.unwrap_or_else(|panic| Err(panic_message(&*panic).into()));
             }
         });
         let first = jobs.next().expect("there is always a replica");
-        match &self.threads {
-            None => first(),
-            Some(threads) => threads.in_place_scope(|scope| {
-                jobs.for_each(|job| scope.spawn(|_| job()));
-                first()
-            }),
+        if devices.len() == 1 {
+            first();
+            drop(jobs);
+        } else {
+            let engine = self.engine.get_or_insert_with(|| Arc::new(Engine::new(Config::default())));
+            let others = devices[1..].iter().copied().zip(jobs);
+            let refused =
+                |cause: lanista_engine::Error| Error::Failed { replica: hub.name(1), cause: cause.into() };
+            engine.run_gang("replica", others, first).map_err(refused)?;
         }
+        results_or_first_failure(outcomes, hub)
+    }
+}
 
-        let mut results = Vec::new();
-        let mut failures = Vec::new();
-        let departures = hub.departures();
-        for (rank, outcome) in outcomes.into_iter().flatten().enumerate() {
-            match outcome {
-                Ok(result) => results.push(result),
-                Err(cause) => failures.push((rank, unwrap_collective(cause, hub.name(rank)))),
-            }
+/// Tells the other replicas when this one's job has ended, or was dropped without running.
+struct Presence<'h> {
+    hub: &'h Hub,
+    rank: usize,
+}
+
+impl Drop for Presence<'_> {
+    fn drop(&mut self) {
+        self.hub.depart(self.rank);
+    }
+}
+
+fn results_or_first_failure<T>(outcomes: Vec<Result<T, Cause>>, hub: &Hub) -> Result<Vec<T>, Error> {
+    let mut results = Vec::new();
+    let mut failures = Vec::new();
+    for (rank, outcome) in outcomes.into_iter().enumerate() {
+        match outcome {
+            Ok(result) => results.push(result),
+            Err(cause) => failures.push((rank, unwrap_collective(cause, hub.name(rank)))),
         }
-        // A replica's own failure explains more than the others' finding it gone.
-        let order = |(rank, error): &(usize, Error)| {
-            (matches!(error, Error::Left { .. }), departures.iter().position(|r| r == rank))
-        };
-        failures.into_iter().min_by_key(order).map_or(Ok(results), |(_, error)| Err(error))
+    }
+    // A replica's own failure explains more than the others' finding it gone.
+    let departures = hub.departures();
+    let order = |(rank, error): &(usize, Error)| {
+        (matches!(error, Error::Left { .. }), departures.iter().position(|r| r == rank))
+    };
+    match failures.into_iter().min_by_key(order) {
+        Some((_, error)) => Err(error),
+        None => Ok(results),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Trains one model on several devices at once.
 //!
 //! [`DataParallel`] keeps a replica of the model on each device and runs your loop on all of them. Replicas
-//! add up their gradients in a fixed order, weighted by their samples, so they stay bit-identical. [`Mpi`] is
+//! add up their gradients in a fixed order, weighted by their samples, so they stay bit-identical. [`Mpi`] gives
 //! the same [`Collective`] between processes.
 //!
 //! ```
@@ -45,5 +45,5 @@ pub use collective::{Collective, Error, Reduce};
 pub use data_parallel::{Context, DataParallel, Replica};
 pub use lanista_engine::{Cause, Device};
 pub use loader::{Batch, Loader, LoaderOptions};
-pub use mpi::Mpi;
+pub use mpi::{Communicator, JoinError, Mpi};
 pub use threads::Member;

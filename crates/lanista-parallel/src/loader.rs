@@ -8,6 +8,7 @@ use lanista_graph::Tensor;
 use crate::Error;
 use crate::threads::Hub;
 
+/// How a source is cut into batches and shared among replicas.
 #[derive(Clone, Copy, Debug)]
 pub struct LoaderOptions {
     /// The axis of every tensor along which its samples lie.
@@ -26,8 +27,10 @@ impl Default for LoaderOptions {
     }
 }
 
+/// Some samples, as tensors that agree on the batch axis.
 #[derive(Clone, Debug)]
 pub struct Batch {
+    /// In the order that the source gave them.
     pub tensors: Vec<Tensor>,
     /// The length of each tensor's batch axis.
     pub rows: usize,
@@ -136,7 +139,7 @@ impl Dealer<'_> {
                 while used < batch.rows {
                     let taken = (size - held).min(batch.rows - used);
                     parts.push((batch.clone(), used..used + taken));
-                    used = used + taken;
+                    used += taken;
                     held = (held + taken) % size;
                     if held == 0 {
                         self.add(&mut round, Batch::splice(&std::mem::take(&mut parts), axis))?;

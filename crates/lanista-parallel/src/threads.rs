@@ -20,23 +20,25 @@ pub(crate) struct Hub {
 struct State {
     /// The replicas that have stopped, earliest first.
     gone: Vec<usize>,
-    rooms: HashMap<Vec<usize>, Room>,
+    groups: HashMap<Vec<usize>, Group>,
 }
 
 /// A member's tag and payload.
 type Call = (String, Vec<u8>);
 
-/// Where the members of one group meet.
-struct Room {
+/// The state of one group's collective calls.
+struct Group {
     arrived: Vec<Option<Call>>,
+    /// How many calls all members have completed.
     meetings: u64,
+    /// The arguments of the latest such call.
     last: Arc<Vec<Call>>,
-    desks: Arc<[Desk]>,
+    exchanges: Arc<[Exchange]>,
 }
 
-/// What one member lays out for the others during an all-reduce.
+/// What one member lets the others read during an all-reduce.
 #[derive(Default)]
-struct Desk {
+struct Exchange {
     buffers: RwLock<Vec<Buffer>>,
     /// This member's share of the result.
     combined: RwLock<Buffer>,
@@ -66,12 +68,13 @@ impl Hub {
     }
 
     fn join(self: &Arc<Self>, replicas: Vec<usize>, rank: usize) -> Member {
-        let new_room = || {
-            let desks = replicas.iter().map(|_| Desk::default()).collect();
-            Room { arrived: vec![None; replicas.len()], meetings: 0, last: Arc::default(), desks }
+        let new_group = || {
+            let exchanges = replicas.iter().map(|_| Exchange::default()).collect();
+            Group { arrived: vec![None; replicas.len()], meetings: 0, last: Arc::default(), exchanges }
         };
-        let desks = self.state().rooms.entry(replicas.clone()).or_insert_with(new_room).desks.clone();
-        Member { hub: self.clone(), replicas, rank, desks }
+        let exchanges =
+            self.state().groups.entry(replicas.clone()).or_insert_with(new_group).exchanges.clone();
+        Member { hub: self.clone(), replicas, rank, exchanges }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -85,7 +88,7 @@ pub struct Member {
     /// The replica that has each rank.
     replicas: Vec<usize>,
     rank: usize,
-    desks: Arc<[Desk]>,
+    exchanges: Arc<[Exchange]>,
 }
 
 impl Member {
@@ -99,17 +102,17 @@ impl Member {
     fn meet(&self, tag: &str, payload: Vec<u8>) -> Result<Arc<Vec<Call>>, Error> {
         let hub = &self.hub;
         let mut state = hub.state();
-        let room = state.rooms.get_mut(&self.replicas).expect("made on joining");
-        let meeting = room.meetings;
-        room.arrived[self.rank] = Some((tag.to_owned(), payload));
-        if room.arrived.iter().all(Option::is_some) {
-            room.last = Arc::new(room.arrived.iter_mut().filter_map(Option::take).collect());
-            room.meetings += 1;
+        let group = state.groups.get_mut(&self.replicas).expect("made on joining");
+        let meeting = group.meetings;
+        group.arrived[self.rank] = Some((tag.to_owned(), payload));
+        if group.arrived.iter().all(Option::is_some) {
+            group.last = Arc::new(group.arrived.iter_mut().filter_map(Option::take).collect());
+            group.meetings += 1;
             hub.changed.notify_all();
         }
         let first_gone = |state: &State| state.gone.iter().copied().find(|gone| self.replicas.contains(gone));
         let waiting = |state: &mut State| {
-            state.rooms[&self.replicas].meetings == meeting && first_gone(state).is_none()
+            state.groups[&self.replicas].meetings == meeting && first_gone(state).is_none()
         };
         let patience = hub.timeout.unwrap_or(Duration::MAX);
         let mut state = hub
@@ -119,23 +122,23 @@ impl Member {
             .0;
 
         let gone = first_gone(&state);
-        let room = state.rooms.get_mut(&self.replicas).expect("made on joining");
-        if room.meetings == meeting {
-            let absent = self.replicas.iter().zip(&room.arrived).filter(|(_, call)| call.is_none());
+        let group = state.groups.get_mut(&self.replicas).expect("made on joining");
+        if group.meetings == meeting {
+            let absent = self.replicas.iter().zip(&group.arrived).filter(|(_, call)| call.is_none());
             let missing = absent.map(|(&replica, _)| hub.name(replica)).collect();
-            room.arrived[self.rank] = None;
+            group.arrived[self.rank] = None;
             return Err(match gone {
                 Some(replica) => Error::Left { replica: hub.name(replica) },
                 None => Error::TimedOut { call: tag.to_owned(), missing },
             });
         }
-        if room.last.iter().any(|(other, _)| other != tag) {
-            let calls = self.replicas.iter().zip(room.last.iter());
+        if group.last.iter().any(|(other, _)| other != tag) {
+            let calls = self.replicas.iter().zip(group.last.iter());
             let calls: Vec<String> =
                 calls.map(|(&replica, (tag, _))| format!("{tag} on {}", hub.name(replica))).collect();
             return Err(Error::Mismatch(calls.join(", ")));
         }
-        Ok(room.last.clone())
+        Ok(group.last.clone())
     }
 
     /// The range of a buffer that `rank` combines.
@@ -146,19 +149,19 @@ impl Member {
     fn combine_own_share(&self, tag: &str, reduce: Reduce, scale: f32) -> Result<(), Error> {
         let calls = self.meet(tag, reduce.samples().to_le_bytes().to_vec())?;
         let samples = calls.iter().map(|(_, bytes)| usize::from_le_bytes(bytes.as_chunks().0[0]));
-        let laid_out: Vec<_> = self
-            .desks
+        let offered: Vec<_> = self
+            .exchanges
             .iter()
-            .map(|desk| desk.buffers.read().unwrap_or_else(PoisonError::into_inner))
+            .map(|exchange| exchange.buffers.read().unwrap_or_else(PoisonError::into_inner))
             .collect();
-        let mut combined = self.desks[self.rank].combined.write().unwrap_or_else(PoisonError::into_inner);
+        let mut combined = self.exchanges[self.rank].combined.write().unwrap_or_else(PoisonError::into_inner);
         combined.clear();
-        for (index, buffer) in laid_out[self.rank].iter().enumerate() {
+        for (index, buffer) in offered[self.rank].iter().enumerate() {
             let share = self.share(self.rank, buffer.len());
-            let parts = laid_out.iter().map(|buffers| &buffers[index][share.clone()]);
+            let parts = offered.iter().map(|buffers| &buffers[index][share.clone()]);
             reduce.combine(parts.zip(samples.clone()), scale, combined.grow(share.len()));
         }
-        drop((laid_out, combined));
+        drop((offered, combined));
         self.meet("the end of all_reduce", Vec::new()).map(drop)
     }
 }
@@ -176,16 +179,20 @@ impl Collective for Member {
         Ok(self.meet(tag, payload)?.iter().map(|(_, payload)| payload.clone()).collect())
     }
 
+    fn leave(&mut self) {
+        self.hub.depart(self.replicas[self.rank]);
+    }
+
     /// Each member combines one share of every buffer, and then all copy all the shares.
     fn all_reduce(&mut self, buffers: &mut Vec<Buffer>, reduce: Reduce, scale: f32) -> Result<(), Error> {
         let tag = reduce.describe(buffers);
-        let own = &self.desks[self.rank].buffers;
+        let own = &self.exchanges[self.rank].buffers;
         std::mem::swap(buffers, &mut own.write().unwrap_or_else(PoisonError::into_inner));
         let outcome = self.combine_own_share(&tag, reduce, scale);
         std::mem::swap(buffers, &mut own.write().unwrap_or_else(PoisonError::into_inner));
         outcome?;
-        for (rank, desk) in self.desks.iter().enumerate() {
-            let combined = desk.combined.read().unwrap_or_else(PoisonError::into_inner);
+        for (rank, exchange) in self.exchanges.iter().enumerate() {
+            let combined = exchange.combined.read().unwrap_or_else(PoisonError::into_inner);
             let mut copied = 0;
             for buffer in buffers.iter_mut() {
                 let share = self.share(rank, buffer.len());

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanista_device::{Executor, Options};
+use lanista_engine::{Config, Engine, Lane, Task};
 use lanista_graph::{Adam, Buffer, Graph, Init, Linear, Tensor, Weights};
 use lanista_parallel::{Cause, Collective, DataParallel, Device, Error, LoaderOptions, Reduce};
 
@@ -187,9 +188,12 @@ fn different_calls_and_absent_replicas_are_diagnosed() {
 
     let gave_up = std::sync::Barrier::new(2);
     let absent = replicas(2).with_timeout(Duration::from_millis(20)).run(|(), replica| {
-        let outcome = (replica.group.rank() == 0).then(|| replica.group.rendezvous("save", Vec::new()));
+        let outcome = match replica.group.rank() {
+            0 => replica.group.rendezvous("save", Vec::new()),
+            _ => Ok(Vec::new()),
+        };
         gave_up.wait();
-        Ok(outcome.transpose()?)
+        Ok(outcome?)
     });
     assert_eq!(absent.unwrap_err().to_string(), "timed out in save, waiting for 1 (cpu:1)");
 }
@@ -214,4 +218,54 @@ fn contexts_outlast_epochs_sources_do_not_and_no_devices_means_this_thread() {
             assert_eq!(Arc::strong_count(&witness), 1);
         }
     }
+}
+
+#[test]
+fn groups_that_share_an_engine_take_turns_on_its_workers() {
+    let engine = Arc::new(Engine::new(Config::default()));
+    for (leader, devices) in [[0, 1, 2], [1, 2, 1], [2, 1, 1]].into_iter().enumerate() {
+        let mut parallel = DataParallel::new((), &devices.map(Device::Cpu)).with_engine(engine.clone());
+        let update = move |_: &mut lanista_engine::Context<'_>| {
+            for round in 0..100 {
+                let own = (100 * leader + round) as f32;
+                let sums = parallel.run(|(), replica| {
+                    let lane = if replica.group.rank() == 0 { "Priority" } else { "Normal" };
+                    assert_eq!(std::thread::current().name(), Some(&*format!("{} {lane}", replica.device)));
+                    Ok(reduce(&mut replica.group, &[own], Reduce::Sum, 1.0)?)
+                })?;
+                assert_eq!(sums, [[3.0 * own]; 3]);
+            }
+            Ok(())
+        };
+        engine.push(Task::on(Device::Cpu(leader)).lane(Lane::Priority), update).unwrap();
+    }
+    engine.stop().unwrap();
+}
+
+#[test]
+fn a_stopped_engine_runs_no_replica() {
+    let engine = Arc::new(Engine::new(Config::default()));
+    engine.stop().unwrap();
+    let mut parallel = DataParallel::new(false, &[Device::Cpu(0), Device::Cpu(1)]).with_engine(engine);
+    let outcome = parallel.epoch(counting(vec![1; 100]), LoaderOptions::default(), |ran, _, _| {
+        *ran = true;
+        Ok(())
+    });
+    assert_eq!(outcome.unwrap_err().to_string(), "replica 1 (cpu:1) failed: the engine is stopped");
+    assert_eq!(parallel.models(), [false, false]);
+}
+
+#[test]
+fn a_member_that_leaves_ends_the_others_calls_while_it_still_runs() {
+    let noticed = std::sync::Barrier::new(2);
+    let outcome = replicas(2).run(|(), replica| {
+        let mut outcome = Ok(Vec::new());
+        match replica.group.rank() {
+            0 => outcome = replica.group.rendezvous("save", Vec::new()),
+            _ => replica.group.leave(),
+        }
+        noticed.wait();
+        Ok(outcome?)
+    });
+    assert_eq!(outcome.unwrap_err().to_string(), "replica 1 (cpu:1) left before the others were done");
 }

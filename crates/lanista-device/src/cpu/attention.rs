@@ -6,6 +6,7 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use lanista_graph::Buffer;
 
+use super::denormals::flush_one;
 use super::math::{Floats, dot, load, splat, store};
 use super::movement::runs;
 use super::reduce::softmax;
@@ -115,7 +116,10 @@ pub fn backward<S: Simd>(
         of.compare(simd, &run, [upstream, of.values], of.scale, slopes);
         for (weights, slopes) in weights.chunks_exact(run.len()).zip(slopes.chunks_exact_mut(run.len())) {
             let mean = dot(simd, weights, slopes);
-            slopes.iter_mut().zip(weights).for_each(|(slope, weight)| *slope = weight * (*slope - mean));
+            slopes
+                .iter_mut()
+                .zip(weights)
+                .for_each(|(slope, weight)| *slope = flush_one(weight * (*slope - mean)));
         }
         of.mix(simd, &run, Weights::Plain(slopes), of.keys, out, 3 * width);
         of.mix(simd, &run, Weights::Transposed(slopes), of.queries, &mut out[width..], 3 * width);

@@ -1,44 +1,30 @@
-//! Treats denormal numbers as zero during a run.
+//! Replaces denormal numbers with zero where kernels can make them.
 //!
-//! Adam's moments decay into that range for every weight that stops receiving gradient, and x86 processors
-//! take up to a hundred times longer over them. ARM processors do not, so nothing changes there.
+//! Intel's processors take up to a hundred times longer over arithmetic on them. The processor's own flush-to-zero
+//! mode is undefined behaviour around Rust code, so kernels flush their results instead. Making a denormal is then
+//! slow once, but it is not stored, to be read by each row of a matrix product or by every later step.
+//!
+//! They arise in three ways, and are flushed in each:
+//! - A state decays: Adam's moments without a gradient, and an LSTM's cell and its gradient over time.
+//! - A function has an exponential tail: `exp`, sigmoid, the slope of swish, and softmax.
+//! - Such a tail, or a tiny gradient, is multiplied or divided element by element.
+//!
+//! The sums inside a matrix product are not flushed. One is denormal only while all its terms so far are.
 
-/// Restores the thread's previous mode when dropped.
-pub struct Flush {
-    #[cfg(target_arch = "x86_64")]
-    saved: u32,
+use fearless_simd::prelude::*;
+
+use super::math::Floats;
+
+const SIGN: u32 = 1 << 31;
+
+/// Replaces each denormal with a zero of its sign.
+#[inline(always)]
+pub fn flush<S: Simd>(_: S, x: Floats<S>) -> Floats<S> {
+    x.abs().simd_lt(f32::MIN_POSITIVE).select(Floats::<S>::from_bits(x.to_bits() & SIGN), x)
 }
 
-#[cfg(not(target_arch = "x86_64"))]
-impl Flush {
-    pub fn new() -> Flush {
-        Flush {}
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-impl Flush {
-    const FLUSH_TO_ZERO: u32 = 1 << 15;
-    const DENORMALS_ARE_ZERO: u32 = 1 << 6;
-
-    pub fn new() -> Flush {
-        let mut saved = 0;
-        // SAFETY: this stores the control register, which every x86-64 processor has, into a local.
-        unsafe { std::arch::asm!("stmxcsr [{}]", in(reg) &raw mut saved, options(nostack)) };
-        Flush::set(saved | Flush::FLUSH_TO_ZERO | Flush::DENORMALS_ARE_ZERO);
-        Flush { saved }
-    }
-
-    fn set(mode: u32) {
-        // SAFETY: `mode` is the register's own value with at most two defined bits added. They change only
-        // results below 1e-38, and no address or length is ever computed from such a value.
-        unsafe { std::arch::asm!("ldmxcsr [{}]", in(reg) &raw const mode, options(nostack, readonly)) };
-    }
-}
-
-#[cfg(target_arch = "x86_64")]
-impl Drop for Flush {
-    fn drop(&mut self) {
-        Flush::set(self.saved);
-    }
+/// As [`flush`], for loops that the compiler vectorises.
+#[inline(always)]
+pub fn flush_one(x: f32) -> f32 {
+    if x.abs() < f32::MIN_POSITIVE { f32::from_bits(x.to_bits() & SIGN) } else { x }
 }

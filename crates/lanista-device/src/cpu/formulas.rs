@@ -12,10 +12,20 @@ pub enum Code {
     Binary(Binary),
     /// `a b + c`.
     MulAdd,
-    /// `a b + c d`, as in a running mean.
+    /// `a b + c d`.
     Blend,
-    /// `a b + c d e`, as in a running mean of squares.
+    /// `a b + c d e`.
     BlendProduct,
+    /// `a keep + b take`, as in a running mean, where `a` decays towards zero if `b` stays there.
+    RunningMean {
+        keep: f32,
+        take: f32,
+    },
+    /// `a keep + b² take`, as in a running mean of squares.
+    RunningSquares {
+        keep: f32,
+        take: f32,
+    },
     /// `a / (√b + c) d + e`, as in an optimiser's step.
     StepOverRoot,
     Stretch(Place, Vec<Run>),
@@ -32,22 +42,49 @@ pub fn formulas(fused: &Fused) -> Vec<Option<(Code, Vec<usize>)>> {
         })
         .collect();
     let mut uses = vec![0; fused.terms.len()];
-    fused.stores.iter().for_each(|&(term, _)| uses[term] += 1);
-    formulas.iter().flatten().flat_map(|(_, operands)| operands).for_each(|&operand| uses[operand] += 1);
+    for &(term, _) in &fused.stores {
+        uses[term] += 1;
+    }
+    for &operand in formulas.iter().flatten().flat_map(|(_, operands)| operands) {
+        uses[operand] += 1;
+    }
+    // Only a term with a single user can be folded into it.
     let inner = |at: usize| (uses[at] == 1).then(|| &fused.terms[at]);
 
     // Last first, so that a sum which is folded into a later one folds nothing itself.
     for at in (0..fused.terms.len()).rev() {
-        let (&Term::Binary(Binary::Add, left, right), Some(_)) = (&fused.terms[at], &formulas[at]) else {
+        let Term::Binary(Binary::Add, left, right) = fused.terms[at] else { continue };
+        if formulas[at].is_none() {
             continue;
-        };
+        }
         if let Some((code, operands, folded)) = fold(left, right, inner).or_else(|| fold(right, left, inner))
         {
             folded.into_iter().for_each(|term| formulas[term] = None);
-            formulas[at] = Some((code, operands));
+            formulas[at] = Some(with_constant_weights(code, operands, &fused.terms));
         }
     }
     formulas
+}
+
+/// Turns a blend whose weights are constants into a running mean.
+fn with_constant_weights(code: Code, operands: Vec<usize>, terms: &[Term]) -> (Code, Vec<usize>) {
+    let number = |at: usize| if let Term::Number(number) = terms[at] { Some(number) } else { None };
+    match (&code, &operands[..]) {
+        (Code::Blend, &[state, keep, sample, take]) => {
+            if let Some((keep, take)) = number(keep).zip(number(take)) {
+                return (Code::RunningMean { keep, take }, vec![state, sample]);
+            }
+        }
+        (Code::BlendProduct, &[state, keep, sample, again, take]) if sample == again => {
+            if let Some((keep, take)) = number(keep).zip(number(take))
+                && take != 0.0
+            {
+                return (Code::RunningSquares { keep, take }, vec![state, sample]);
+            }
+        }
+        _ => {}
+    }
+    (code, operands)
 }
 
 /// The longest instruction for `product + addend`, with its operands and the terms that it takes in.

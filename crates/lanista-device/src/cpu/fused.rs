@@ -7,6 +7,7 @@ use fearless_simd_macros::simd;
 use lanista_graph::{Binary, Buffer, Dim, LINE, Unary};
 
 use super::Memory;
+use super::denormals::flush;
 use super::formulas::{Code, MOST_OPERANDS, formulas};
 use super::math::{self, Floats, splat};
 use crate::plan::{Fused, Place, Run, Stretch, Term};
@@ -53,7 +54,10 @@ impl Loop {
         let formulas = formulas(fused);
         let mut last_use = vec![0; formulas.len()];
         for (at, formula) in formulas.iter().enumerate() {
-            formula.iter().flat_map(|(_, operands)| operands).for_each(|&operand| last_use[operand] = at);
+            let Some((_, operands)) = formula else { continue };
+            for &operand in operands {
+                last_use[operand] = at;
+            }
         }
         // Term `i` is at location `i`; copies made at the end of each block get further ones.
         let mut this =
@@ -120,8 +124,8 @@ impl Loop {
         self.run_part(memory, registers, 0..self.count.resolve(&memory.feed.extents), None);
     }
 
-    /// Runs on the elements of `part`, which must start and end at whole lines or the ends. `given` is a term, and
-    /// just these elements of it.
+    /// Runs on the elements of `part`, which must start at a line, and end at one or at the last element. `given`
+    /// replaces the term at that position with a buffer that holds only this part of it.
     pub fn run_part(
         &self,
         memory: &mut Memory<'_, '_>,
@@ -174,7 +178,10 @@ impl Loop {
                 }
             };
         }
-        dispatch!(registers.level, simd => run_blocks(simd, &self.instructions, streams, part, memory));
+        // SAFETY: each whole buffer was sliced to the padded length above, and `given` to that of `part`, which starts
+        // at a line. A register holds a block and a splat a line. `Loop::new` makes every result a register or a
+        // written place, and never one that its own instruction stretches. No buffer moves until this returns.
+        dispatch!(registers.level, simd => unsafe { run_blocks(simd, &self.instructions, streams, part, memory) });
     }
 }
 
@@ -201,7 +208,7 @@ struct Stream {
     step: usize,
 }
 
-// SAFETY: the addresses are made and used within one call of `Loop::run`; between calls they are never read.
+// SAFETY: the addresses are made and used within one call of `Loop::run_part`; between calls they are never read.
 unsafe impl Send for Stream {}
 
 impl Stream {
@@ -210,26 +217,36 @@ impl Stream {
         Stream { start: self.start.wrapping_add(first * self.follows), ..self }
     }
 
-    /// `offset` must be the start of a vector within the padded length of the block.
+    /// The vector at element `offset` of the block.
+    ///
+    /// # Safety
+    /// That vector must be readable, or the first one for a splat, and no mutable reference to it may be live.
     #[inline(always)]
-    fn load<S: Simd>(self, simd: S, offset: usize) -> Floats<S> {
-        // SAFETY: `Loop::run` checked that whole buffers have the padded length, a register holds a block,
-        // and a splat a line. No reference to these elements lives across an instruction.
+    unsafe fn load<S: Simd>(self, simd: S, offset: usize) -> Floats<S> {
+        // SAFETY: the caller vouches for these elements.
         let lanes =
             unsafe { std::slice::from_raw_parts(self.start.add(offset * self.step), Floats::<S>::LEN) };
         Floats::<S>::from_slice(simd, lanes)
     }
 
-    /// The elements `offset..offset + len` of a result, within the padded length of the block.
+    /// The elements `offset..offset + len` of the block.
+    ///
+    /// # Safety
+    /// They must be writable, and nothing else may touch them during `'a`.
     #[inline(always)]
-    fn elements<'a>(self, offset: usize, len: usize) -> &'a mut [f32] {
-        // SAFETY: as for `load`; and a result is always a register or a buffer from `Memory::write`.
+    unsafe fn elements<'a>(self, offset: usize, len: usize) -> &'a mut [f32] {
+        // SAFETY: the caller vouches for these elements.
         unsafe { std::slice::from_raw_parts_mut(self.start.add(offset), len) }
     }
 }
 
+/// Runs all instructions on each block of `part` in turn.
+///
+/// # Safety
+/// In each block, rounded up to whole lines, every operand's stream must be readable and every result's writable.
+/// No reference to a result may be live, and none may lie in the place that its instruction stretches.
 #[simd]
-fn run_blocks<S: Simd>(
+unsafe fn run_blocks<S: Simd>(
     simd: S,
     instructions: &[Instruction],
     streams: &[Stream],
@@ -247,30 +264,47 @@ fn run_blocks<S: Simd>(
                 ($($name:ident = $position:literal),+ => $formula:expr) => {{
                     $(let $name = streams[operands[$position]].at_block(first);)+
                     for vector in 0..len.div_ceil(lanes) {
-                        $(let $name = $name.load(simd, vector * lanes);)+
+                        $(
+                            // SAFETY: a line is whole vectors, so this one lies in the rounded block.
+                            let $name = unsafe { $name.load(simd, vector * lanes) };
+                        )+
                         let value: Floats<S> = $formula;
-                        value.store_slice(result.elements(vector * lanes, lanes));
+                        // SAFETY: likewise, and the operands have been copied out, so this is the only reference.
+                        value.store_slice(unsafe { result.elements(vector * lanes, lanes) });
                     }
                 }};
             }
             match *code {
-                Code::MulAdd => each!(a = 0, b = 1, c = 2 => a.mul_add(b, c)),
-                Code::Blend => each!(a = 0, b = 1, c = 2, d = 3 => a.mul_add(b, c * d)),
-                Code::BlendProduct => each!(a = 0, b = 1, c = 2, d = 3, e = 4 => a.mul_add(b, c * d * e)),
+                Code::MulAdd => each!(a = 0, b = 1, c = 2 => flush(simd, a.mul_add(b, c))),
+                Code::Blend => each!(a = 0, b = 1, c = 2, d = 3 => flush(simd, a.mul_add(b, c * d))),
+                Code::BlendProduct => {
+                    each!(a = 0, b = 1, c = 2, d = 3, e = 4 => flush(simd, a.mul_add(b, c * d * e)))
+                }
+                Code::RunningMean { keep, take } => {
+                    each!(a = 0, b = 1 => flush(simd, a.mul_add(keep, b * take)))
+                }
+                Code::RunningSquares { keep, take } => {
+                    // A saturated unit's gradient would underflow here at every step, so it is dropped first.
+                    let least = (f32::MIN_POSITIVE / take.abs()).sqrt();
+                    each!(a = 0, b = 1 => {
+                        let b = b.abs().simd_lt(least).select(zero, b);
+                        flush(simd, a.mul_add(keep, b * b * take))
+                    })
+                }
                 Code::StepOverRoot => {
-                    each!(a = 0, b = 1, c = 2, d = 3, e = 4 => (a / (b.sqrt() + c)).mul_add(d, e))
+                    each!(a = 0, b = 1, c = 2, d = 3, e = 4 => flush(simd, (a / (b.sqrt() + c)).mul_add(d, e)))
                 }
                 Code::Binary(Binary::Add) => each!(a = 0, b = 1 => a + b),
                 Code::Binary(Binary::Sub) => each!(a = 0, b = 1 => a - b),
-                Code::Binary(Binary::Mul) => each!(a = 0, b = 1 => a * b),
-                Code::Binary(Binary::Div) => each!(a = 0, b = 1 => a / b),
+                Code::Binary(Binary::Mul) => each!(a = 0, b = 1 => flush(simd, a * b)),
+                Code::Binary(Binary::Div) => each!(a = 0, b = 1 => flush(simd, a / b)),
                 Code::Binary(Binary::Min) => each!(a = 0, b = 1 => a.is_nan().select(a, a.min(b))),
                 Code::Binary(Binary::Max) => each!(a = 0, b = 1 => a.is_nan().select(a, a.max(b))),
                 Code::Binary(Binary::Less) => each!(a = 0, b = 1 => a.simd_lt(b).select(one, zero)),
                 Code::Unary(Unary::Copy) => each!(x = 0 => x),
                 Code::Unary(Unary::Neg) => each!(x = 0 => -x),
                 Code::Unary(Unary::Abs) => each!(x = 0 => x.abs()),
-                Code::Unary(Unary::Exp) => each!(x = 0 => math::exp(simd, x)),
+                Code::Unary(Unary::Exp) => each!(x = 0 => flush(simd, math::exp(simd, x))),
                 Code::Unary(Unary::Log) => each!(x = 0 => math::ln(simd, x)),
                 Code::Unary(Unary::Sqrt) => each!(x = 0 => x.sqrt()),
                 Code::Unary(Unary::Sigmoid) => each!(x = 0 => math::sigmoid(simd, x)),
@@ -286,7 +320,9 @@ fn run_blocks<S: Simd>(
                 }
                 Code::Unary(Unary::Clip(low, high)) => each!(x = 0 => math::clip(simd, x, low, high)),
                 Code::Stretch(place, ref runs) => {
-                    stretch(memory.read(place), runs, &memory.feed.extents, first, result.elements(0, len));
+                    // SAFETY: the caller vouches that the result is writable and apart from `place`.
+                    let block = unsafe { result.elements(0, len) };
+                    stretch(memory.read(place), runs, &memory.feed.extents, first, block);
                 }
             }
         }
@@ -331,7 +367,7 @@ fn stretch(source: &[f32], runs: &[Run], extents: &[usize], first: usize, mut bl
             part.copy_from_slice(&source[start + within..][..part.len()]);
         }
         block = later;
-        line = line + 1;
+        line += 1;
         within = 0;
     }
 }

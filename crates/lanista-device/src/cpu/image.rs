@@ -64,8 +64,15 @@ pub struct Images {
 
 impl Images {
     pub fn new(level: Level) -> Images {
-        let (places, patch, padded, patches, filter, winners) = Default::default();
-        Images { level, places, patch, padded, patches, filter, winners }
+        Images {
+            level,
+            places: Vec::new(),
+            patch: Vec::new(),
+            padded: Buffer::default(),
+            patches: Buffer::default(),
+            filter: Buffer::default(),
+            winners: Vec::new(),
+        }
     }
 
     /// Fills the offset tables for a group of images. Returns the group's size and each image's places.

@@ -10,7 +10,7 @@ use super::gemm::{Gemm, Matrix, Start};
 use super::image::{Geometry, Images};
 use super::movement::{self, copy_rows};
 use super::{Memory, lstm, reduce};
-use crate::RunError;
+use crate::error::RunError;
 use crate::plan::Operand;
 
 /// The working space of all kernels.
@@ -25,8 +25,14 @@ pub struct Kernels {
 
 impl Kernels {
     pub fn new(level: Level) -> Kernels {
-        let (sequences, scratch, axes) = Default::default();
-        Kernels { level, gemm: Gemm::new(level), images: Images::new(level), sequences, scratch, axes }
+        Kernels {
+            level,
+            gemm: Gemm::new(level),
+            images: Images::new(level),
+            sequences: Default::default(),
+            scratch: Default::default(),
+            axes: Default::default(),
+        }
     }
 
     /// Computes `op` into `out`, which already has the length of `shape`.

@@ -6,10 +6,11 @@ use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 use lanista_graph::Buffer;
 
+use super::denormals::flush_one;
 use super::gemm::{Gemm, Matrix, Start};
 use super::math::Function;
 use super::movement::{row_index, runs, transpose};
-use crate::RunError;
+use crate::error::RunError;
 
 /// The working space of the recurrence. Each buffer has one row per sequence.
 #[derive(Default)]
@@ -89,11 +90,11 @@ pub fn forward<S: Simd>(
             let hidden = &mut work.hidden[at * size..][..size];
             let cell = &mut work.cell[at * size..][..size];
             for i in 0..size {
-                cell[i] = forget[i] * cell[i] + input[i] * candidate[i];
+                cell[i] = flush_one(forget[i] * cell[i] + input[i] * candidate[i]);
             }
             hidden.copy_from_slice(cell);
             Function::Tanh.apply(simd, hidden);
-            hidden.iter_mut().zip(output).for_each(|(hidden, output)| *hidden *= *output);
+            hidden.iter_mut().zip(output).for_each(|(hidden, output)| *hidden = flush_one(*hidden * *output));
             let state = &mut out[(work.runs[at].start + time) * 2 * size..][..2 * size];
             state[..size].copy_from_slice(hidden);
             state[size..].copy_from_slice(cell);
@@ -156,11 +157,11 @@ pub fn backward<S: Simd>(
                 let hidden = hidden_slope[i] + later_hidden[i];
                 let cell =
                     cell_slope[i] + later_cell[i] + hidden * output_gate * (1.0 - squashed[i] * squashed[i]);
-                input[i] = cell * proposed * input_gate * (1.0 - input_gate);
-                forget[i] = cell * cell_before[i] * forget_gate * (1.0 - forget_gate);
-                candidate[i] = cell * input_gate * (1.0 - proposed * proposed);
-                output[i] = hidden * squashed[i] * output_gate * (1.0 - output_gate);
-                later_cell[i] = cell * forget_gate;
+                input[i] = flush_one(cell * proposed * input_gate * (1.0 - input_gate));
+                forget[i] = flush_one(cell * cell_before[i] * forget_gate * (1.0 - forget_gate));
+                candidate[i] = flush_one(cell * input_gate * (1.0 - proposed * proposed));
+                output[i] = flush_one(hidden * squashed[i] * output_gate * (1.0 - output_gate));
+                later_cell[i] = flush_one(cell * forget_gate);
             }
             out[row * 4 * size..][..4 * size].copy_from_slice(slopes);
         }

@@ -3,6 +3,8 @@
 use fearless_simd::prelude::*;
 use lanista_graph::LINE;
 
+use super::denormals::flush;
+
 pub type Floats<S> = <S as Simd>::f32s;
 
 /// ln 2 in two parts. The first has few enough bits for its product with any exponent to be exact.
@@ -104,7 +106,7 @@ pub fn ln<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
 
 #[inline(always)]
 pub fn sigmoid<S: Simd>(simd: S, x: Floats<S>) -> Floats<S> {
-    splat(simd, 1.0) / (exp(simd, -x) + 1.0)
+    flush(simd, splat(simd, 1.0) / (exp(simd, -x) + 1.0))
 }
 
 #[inline(always)]
@@ -135,7 +137,7 @@ impl Function {
         for chunk in values.chunks_mut(Floats::<S>::LEN) {
             let x = load(simd, chunk);
             let y = match self {
-                Function::Exp => exp(simd, x),
+                Function::Exp => flush(simd, exp(simd, x)),
                 Function::Sigmoid => sigmoid(simd, x),
                 Function::Tanh => tanh(simd, x),
             };

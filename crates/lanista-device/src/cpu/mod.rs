@@ -19,7 +19,8 @@ use lanista_graph::{Buffer, Op};
 
 use self::gemm::Pairs;
 use self::strips::Strips;
-use crate::executor::{Access, Feed, Replicas, RunError};
+use crate::error::RunError;
+use crate::feed::{Access, Feed, Replicas};
 use crate::plan::{Operand, Place, Plan, Step};
 
 /// Which vector instructions the CPU kernels use.
@@ -57,13 +58,13 @@ pub struct Cpu {
     registers: fused::Registers,
     kernels: kernel::Kernels,
     strip: Buffer,
-    /// For the products of gradients.
+    /// Present if gradients' matrix products round their operands to `bfloat16`.
     pairs: Option<Pairs>,
     exchange: Exchange,
 }
 
 /// What a run does at an all-reduce.
-pub enum Meeting<'r> {
+pub enum AtAllReduce<'r> {
     /// Keeps this share of its operands for the next whole run, and stops.
     Keep(f32),
     Combine(Option<&'r mut dyn Replicas>),
@@ -105,12 +106,11 @@ impl Cpu {
         plan: &Plan,
         feed: &Feed,
         access: Access<'_>,
-        mut meeting: Meeting<'_>,
+        mut at_all_reduce: AtAllReduce<'_>,
     ) -> Result<(), RunError> {
-        let _flush = denormals::Flush::new();
         let mut memory = Memory { plan, feed, access, slots: &mut self.slots };
-        // After a failure, nothing of this batch may reach the next.
         let mut loops = self.loops.iter();
+        // Taken, so that a failure leaves no pieces of this batch for the next.
         let kept_share = std::mem::take(&mut self.exchange.kept_share);
         let mut strips = None::<Strips<'_>>;
         for (at, step) in plan.steps.iter().enumerate() {
@@ -143,11 +143,11 @@ impl Cpu {
                     exchange
                         .buffers
                         .extend(pairs.iter().map(|(source, result)| memory.take_filled(source, *result)));
-                    let outcome = exchange.hold(&mut meeting, kept_share);
+                    let outcome = exchange.run(&mut at_all_reduce, kept_share);
                     for ((_, result), buffer) in pairs.iter().zip(exchange.buffers.drain(..)) {
                         *memory.slot(*result) = buffer;
                     }
-                    if let Meeting::Keep(_) = meeting {
+                    if let AtAllReduce::Keep(_) = at_all_reduce {
                         break;
                     }
                     outcome.map_err(RunError::Replicas)?;
@@ -175,24 +175,24 @@ impl Cpu {
 }
 
 impl Exchange {
-    fn hold(&mut self, meeting: &mut Meeting<'_>, kept_share: f32) -> Result<(), Cause> {
+    fn run(&mut self, at_all_reduce: &mut AtAllReduce<'_>, kept_share: f32) -> Result<(), Cause> {
         self.kept.resize_with(self.buffers.len(), Buffer::default);
         for (own, kept) in self.buffers.iter_mut().zip(&mut self.kept) {
-            match *meeting {
-                Meeting::Keep(_) if kept_share == 0.0 => std::mem::swap(own, kept),
-                Meeting::Keep(share) => {
+            match *at_all_reduce {
+                AtAllReduce::Keep(_) if kept_share == 0.0 => std::mem::swap(own, kept),
+                AtAllReduce::Keep(share) => {
                     dispatch!(self.level, simd => reduce::blend(simd, kept, own, share / (share + kept_share)))
                 }
-                Meeting::Combine(_) if kept_share == 0.0 => {}
-                Meeting::Combine(_) => {
+                AtAllReduce::Combine(_) if kept_share == 0.0 => {}
+                AtAllReduce::Combine(_) => {
                     dispatch!(self.level, simd => reduce::blend(simd, own, kept, kept_share))
                 }
             }
         }
-        match meeting {
-            Meeting::Keep(share) => self.kept_share = kept_share + *share,
-            Meeting::Combine(Some(replicas)) => replicas.all_reduce(&mut self.buffers)?,
-            Meeting::Combine(None) => {}
+        match at_all_reduce {
+            AtAllReduce::Keep(share) => self.kept_share = kept_share + *share,
+            AtAllReduce::Combine(Some(replicas)) => replicas.all_reduce(&mut self.buffers)?,
+            AtAllReduce::Combine(None) => {}
         }
         Ok(())
     }

@@ -5,7 +5,7 @@ use fearless_simd_macros::simd;
 use lanista_graph::LINE;
 
 use super::math::{Floats, add, splat};
-use crate::RunError;
+use crate::error::RunError;
 
 /// Writes the transpose of a `[rows, columns]` block. Each side has its own distance between rows.
 #[simd]

@@ -3,6 +3,7 @@
 use fearless_simd::prelude::*;
 use fearless_simd_macros::simd;
 
+use super::denormals::flush_one;
 use super::math::{Floats, Function, splat};
 
 /// Terms added before their total joins the result, which keeps long sums accurate.
@@ -67,7 +68,7 @@ pub fn softmax<S: Simd>(simd: S, rows: &mut [f32], width: usize) {
     Function::Exp.apply(simd, rows);
     for row in rows.chunks_exact_mut(width) {
         let total: f32 = row.iter().sum();
-        row.iter_mut().for_each(|x| *x /= total);
+        row.iter_mut().for_each(|x| *x = flush_one(*x / total));
     }
 }
 

@@ -19,7 +19,7 @@ pub struct Strips<'p> {
 }
 
 impl<'p> Strips<'p> {
-    /// If the first two of `steps` can be run so, and gain from it.
+    /// `Some` if `steps` start with a product and a fused step that can run in strips, and would gain from it.
     pub fn of(steps: &'p [Step], extents: &[usize]) -> Option<Strips<'p>> {
         let [Step::Kernel { operands, .. }, Step::Fused(Fused { streamed: Some(term), stores, .. }), ..] =
             steps
@@ -29,7 +29,7 @@ impl<'p> Strips<'p> {
         let a = &operands[0];
         let b = &operands[1];
         let size = [a.shape[0], a.shape[1], b.shape[1]].map(|dim| dim.resolve(extents));
-        // A slot that it stored to might be one that the operands lie in.
+        // A store to a slot could overwrite an operand that later strips still read.
         let stores_params = stores.iter().all(|(_, place)| matches!(place, Place::Param(_)));
         (stores_params && size[0] * size[2] <= RIGHT).then_some(Strips {
             operands: [a, b],

@@ -1,16 +1,30 @@
 //! Finding and opening GPUs, and what the executors on one have in common.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
+use lanista_engine::panic_message;
 use pollster::block_on;
 use wgpu::{BufferUsages, DeviceType};
 
-use crate::RunError;
+use super::visibility::{Card, Selection};
+use crate::error::RunError;
 
 /// A GPU that could be opened.
 #[derive(Clone, Debug)]
 pub struct Adapter(wgpu::Adapter);
+
+/// Who made a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vendor {
+    /// What PyTorch calls `cuda`.
+    Nvidia,
+    /// What PyTorch calls `xpu`.
+    Intel,
+    /// Any other, or software.
+    Other,
+}
 
 /// An open GPU. Its clones share the device and its compiled kernels.
 #[derive(Clone, Debug)]
@@ -26,7 +40,20 @@ pub struct Gpu {
 
 impl Adapter {
     /// Each GPU once, graphics cards first and software last.
+    ///
+    /// `CUDA_VISIBLE_DEVICES` chooses and orders NVIDIA's cards. Unless it starts with an index, it hides every GPU.
     pub fn all() -> Vec<Adapter> {
+        let variable = |name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned());
+        let Some(visible) = variable("CUDA_VISIBLE_DEVICES") else { return Adapter::installed() };
+        let Some(selection) = Selection::parse(&visible, variable("CUDA_DEVICE_ORDER").as_deref()) else {
+            return Vec::new();
+        };
+        let installed = Adapter::installed();
+        let cards: Vec<Card> = installed.iter().map(Adapter::card).collect();
+        selection.apply(&cards).into_iter().map(|at| installed[at].clone()).collect()
+    }
+
+    fn installed() -> Vec<Adapter> {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
         let mut all = block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
         let order =
@@ -46,15 +73,31 @@ impl Adapter {
         !cfg!(target_os = "linux") || files.iter().any(|file| std::path::Path::new(file).exists())
     }
 
+    fn card(&self) -> Card {
+        let info = self.0.get_info();
+        Card { is_nvidia: self.vendor() == Vendor::Nvidia, model: info.device, bus: info.device_pci_bus_id }
+    }
+
+    /// Who made it, by its PCI vendor ID.
+    pub fn vendor(&self) -> Vendor {
+        match self.0.get_info().vendor {
+            0x10de => Vendor::Nvidia,
+            0x8086 => Vendor::Intel,
+            _ => Vendor::Other,
+        }
+    }
+
     /// Whether it is emulated on the CPU.
     pub fn is_software(&self) -> bool {
         self.0.get_info().device_type == DeviceType::Cpu
     }
 
+    /// Whether it is a graphics card with memory of its own.
     pub fn is_discrete(&self) -> bool {
         self.0.get_info().device_type == DeviceType::DiscreteGpu
     }
 
+    /// Opens the device, with the highest limits that it supports.
     pub fn open(&self) -> Result<Gpu, RunError> {
         let name = self.to_string();
         let failure = Arc::<OnceLock<String>>::default();
@@ -90,7 +133,8 @@ impl std::fmt::Display for Adapter {
 }
 
 impl Gpu {
-    /// Frees the device at once, as when a driver resets it. Every later run on it fails.
+    /// Frees the device at once, as when a driver resets it. Every later run on it fails with
+    /// [`RunError::Gpu`].
     pub fn destroy(&self) {
         self.device.destroy();
     }
@@ -152,9 +196,11 @@ impl Gpu {
 
     /// Waits for a submission, or for all.
     pub(super) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), RunError> {
-        self.device
-            .poll(wgpu::PollType::Wait { submission_index, timeout: None })
-            .map_err(|cause| self.error(cause))?;
+        // `wgpu` panics if the driver reports the device lost during a poll. Nothing of it is used after that.
+        let poll = || self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
+        let polled = catch_unwind(AssertUnwindSafe(poll))
+            .map_err(|panic| self.error(self.failure.get_or_init(|| panic_message(&*panic))))?;
+        polled.map_err(|cause| self.error(cause))?;
         self.check()
     }
 

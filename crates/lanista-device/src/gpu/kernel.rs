@@ -61,7 +61,9 @@ impl Kernel {
         assert_eq!(code.matches('#').count(), arguments.len(), "{code}");
         for (piece, argument) in code.split('#').zip(arguments.iter().map(Some).chain([None])) {
             self.body += piece;
-            self.arguments.extend(argument);
+            if let Some(&argument) = argument {
+                self.arguments.push(argument);
+            }
             // The count comes first among the arguments.
             _ = match argument {
                 Some(Argument::Number(_)) => {

@@ -2,9 +2,10 @@
 //! queue up there until their results are asked for.
 
 mod adapter;
-mod courier;
 mod kernel;
 mod lower;
+mod upload_queue;
+mod visibility;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,11 +14,12 @@ use std::sync::Arc;
 use lanista_graph::{Buffer, Dim, Tensor, Weights};
 use wgpu::BufferUsages;
 
-pub use self::adapter::{Adapter, Gpu};
-use self::courier::{Courier, Upload, Words};
+pub use self::adapter::{Adapter, Gpu, Vendor};
 use self::kernel::{Argument, GRID_WIDTH, LANES, Region};
 use self::lower::Lowered;
-use crate::executor::{Access, Feed, Replicas, RunError};
+use self::upload_queue::{Upload, UploadQueue, Words};
+use crate::error::RunError;
+use crate::feed::{Access, Feed, Replicas};
 use crate::plan::{Operand, Place, Plan};
 
 /// Regions and windows start at multiples of this many words, which every device accepts.
@@ -36,7 +38,7 @@ pub struct Runner {
     window: usize,
     /// Whether the device holds newer weights than the caller.
     is_ahead: bool,
-    courier: Courier,
+    upload_queue: UploadQueue,
     pub outputs: Vec<Vec<f32>>,
 }
 
@@ -71,7 +73,7 @@ impl Runner {
             outputs: vec![Vec::new(); plan.outputs.len()],
             memory: None,
             is_ahead: false,
-            courier: Courier::new(gpu.clone()),
+            upload_queue: UploadQueue::new(gpu.clone()),
             gpu,
             lowered,
             starts,
@@ -114,20 +116,19 @@ impl Runner {
         let mut uploads: Vec<Upload> = parts.into_iter().map(upload).chain([arguments]).collect();
         for (position, pairs) in &self.lowered.exchanges {
             let kernels = std::mem::replace(&mut done, *position)..*position;
-            self.courier.deliver(uploads, self.dispatch(kernels, &groups, &bindings))?;
+            self.upload_queue.deliver(uploads, self.dispatch(kernels, &groups, &bindings))?;
             let parts: Vec<_> = pairs.iter().map(|(source, _)| self.range(source, feed)).collect();
             let mut buffers = self.read(&memory, &parts)?;
-            replicas
-                .as_mut()
-                .map_or(Ok(()), |all| all.all_reduce(&mut buffers))
-                .map_err(RunError::Replicas)?;
+            if let Some(replicas) = &mut replicas {
+                replicas.all_reduce(&mut buffers).map_err(RunError::Replicas)?;
+            }
             let buffers = Arc::new(buffers);
             let combined = |(at, (_, result)): (usize, &(_, Place))| {
                 upload((Region::Place(*result), Words::Shared(buffers.clone(), at)))
             };
             uploads = pairs.iter().enumerate().map(combined).collect();
         }
-        self.courier.deliver(uploads, self.dispatch(done..groups.len(), &groups, &bindings))?;
+        self.upload_queue.deliver(uploads, self.dispatch(done..groups.len(), &groups, &bindings))?;
         self.is_ahead = true;
         Ok(())
     }
@@ -140,9 +141,10 @@ impl Runner {
         access: Access<'_>,
         totals: &mut [f64],
     ) -> Result<(), RunError> {
-        let (true, Some((memory, _))) = (std::mem::take(&mut self.is_ahead), &self.memory) else {
+        if !std::mem::take(&mut self.is_ahead) {
             return Ok(());
-        };
+        }
+        let Some((memory, _)) = &self.memory else { return Ok(()) };
         let first = |region, len| self.starts[&region]..self.starts[&region] + len;
         let assigned = || plan.params.iter().enumerate().filter(|(_, param)| plan.assigned.contains(param));
         let mut parts = vec![first(Region::Fault, 3), first(Region::Totals, totals.len())];
@@ -194,7 +196,7 @@ impl Runner {
             let old = old.clone();
             let new = memory.clone();
             let len = 4 * self.resident_end as u64;
-            self.courier
+            self.upload_queue
                 .deliver(vec![], move |encoder| encoder.copy_buffer_to_buffer(&old, 0, &new, 0, len))?;
         }
         let window = wgpu::BufferBinding {
@@ -220,7 +222,7 @@ impl Runner {
 
     /// The parts of `memory`, once everything queued has run.
     fn read(&self, memory: &wgpu::Buffer, parts: &[Range<usize>]) -> Result<Vec<Buffer>, RunError> {
-        self.courier.finish()?;
+        self.upload_queue.finish()?;
         Ok(split(&self.gpu.read(memory, parts)?, parts))
     }
 

@@ -19,7 +19,7 @@ struct Group {
 struct Scheduler<'p> {
     program: &'p Program,
     nodes: &'p [Node],
-    /// The node whose data each node is.
+    /// For each node, the one that computes its data: itself, unless it is an alias such as a reshape.
     roots: Vec<NodeId>,
     open: Vec<Group>,
     plan: Plan,
@@ -86,7 +86,7 @@ impl Scheduler<'_> {
             let is_gradient = self.program.is_gradient(id);
             return self.plan.steps.push(Step::Kernel { op: node.op.clone(), operands, result, is_gradient });
         }
-        // An exchange is put off until this one, unless something has needed its results.
+        // The previous all-reduce is merged into this one, unless a step in between reads its results.
         let pair = (operands.remove(0), Place::Slot(id));
         let mut pairs = Vec::new();
         if let Some(at) = self.plan.steps.iter().rposition(|step| matches!(step, Step::AllReduce(_)))

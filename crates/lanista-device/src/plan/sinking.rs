@@ -10,7 +10,7 @@ use super::{Place, Plan, Step, Stretch, Term};
 /// Smaller gradients stay in cache anyway, and their operands may be the larger things to keep.
 const LARGE: usize = 1 << 19;
 
-/// Slots must still be numbered by value.
+/// Must run before `memory::assign_slots`, while each value still has a slot of its own.
 pub fn sink_large_gradients(plan: &mut Plan) {
     for at in (0..plan.steps.len()).rev() {
         let Step::Kernel {

@@ -1,7 +1,11 @@
 //! Mistakes get a message that names them.
 
-use lanista_device::{Executor, Options};
+use lanista_device::{Executor, Options, RunError};
 use lanista_graph::{Graph, Init, Tensor, Value, Weights, Window};
+
+use crate::BackEnd;
+
+on_each_back_end!(a_run_refuses_inputs_weights_and_indices_that_do_not_fit,);
 
 #[test]
 fn a_trace_reports_its_first_shape_error() {
@@ -30,15 +34,14 @@ fn a_trace_reports_its_first_shape_error() {
     }
 }
 
-#[test]
-fn a_run_refuses_inputs_weights_and_indices_that_do_not_fit() {
+fn a_run_refuses_inputs_weights_and_indices_that_do_not_fit(back_end: BackEnd) {
     let mut weights = Weights::default();
     let table = weights.scope(0).param("table", &[3, 2], Init::Constant(1.0));
     let graph = Graph::default();
     let rows = graph.extent("rows");
     let picked = graph.param(&table).gather_rows(graph.input("index", [rows]));
     for mut executor in
-        crate::executors(&graph.finish(&[picked + graph.input("x", [rows, 2.into()])]).unwrap())
+        back_end.executors(&graph.finish(&[picked + graph.input("x", [rows, 2.into()])]).unwrap())
     {
         let mut failure = |index: &[f32], x: usize, weights: &Weights| {
             executor.input(0).set(index);
@@ -56,8 +59,9 @@ fn a_run_refuses_inputs_weights_and_indices_that_do_not_fit() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
 fn a_gpu_that_is_too_small_or_lost_says_so_and_leaves_the_weights() {
-    let Some(gpu) = crate::open_gpu() else { return };
+    let gpu = crate::open_gpu();
     let mut weights = Weights::default();
     let count = weights.scope(0).state("count", &[1], 0.0);
     let graph = Graph::default();
@@ -80,4 +84,42 @@ fn a_gpu_that_is_too_small_or_lost_says_so_and_leaves_the_weights() {
     assert_eq!(step(3), (Ok(()), 2.0));
     gpu.destroy();
     assert!(matches!(step(3), (Err(message), 2.0) if message.starts_with("the GPU ")));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_gpu_that_is_lost_at_any_moment_gives_its_own_error() {
+    let mut start = Weights::default();
+    let count = start.scope(0).state("count", &[1], 0.0);
+    let graph = Graph::default();
+    let mean = graph.input("x", [graph.extent("rows")]).mean_all().all_reduce();
+    graph.assign(&count, graph.param(&count) + mean);
+    let program = graph.finish(&[]).unwrap();
+    // The moments are before the executor is made, before each of four steps, and before settling.
+    for (lost_at, replicated) in (0..6).flat_map(|moment| [(moment, false), (moment, true)]) {
+        let gpu = crate::open_gpu();
+        let reach = |moment| {
+            if moment == lost_at {
+                gpu.destroy();
+            }
+        };
+        reach(0);
+        let options = Options { gpu: Some(gpu.clone()), replicated, ..Options::default() };
+        let mut executor = Executor::with_options(&program, options);
+        let mut weights = start.clone();
+        let mut update = || {
+            for step in 1..=4 {
+                reach(step);
+                executor.input(0).set(&vec![1.0; 1000 * step]);
+                executor.queue_step(&mut weights, None)?;
+            }
+            reach(5);
+            executor.settle(&mut weights, |_| {})
+        };
+        for _ in 0..2 {
+            let outcome = update();
+            assert!(matches!(outcome, Err(RunError::Gpu { .. })), "{lost_at}: {outcome:?}");
+        }
+        assert_eq!(weights, start);
+    }
 }

@@ -1,6 +1,31 @@
 //! Every back end, held to PyTorch, to finite differences and to plain loops.
 
+/// Makes two tests of each function that takes a [`BackEnd`].
+macro_rules! on_each_back_end {
+    ($($test:ident),+ $(,)?) => {
+        mod cpu {
+            $(
+                #[test]
+                fn $test() {
+                    super::$test(crate::BackEnd::Cpu);
+                }
+            )+
+        }
+
+        mod gpu {
+            $(
+                #[test]
+                #[ignore = "needs a GPU"]
+                fn $test() {
+                    super::$test(crate::BackEnd::Gpu);
+                }
+            )+
+        }
+    };
+}
+
 mod allocation;
+mod denormals;
 mod errors;
 mod operations;
 mod properties;
@@ -11,23 +36,30 @@ use std::sync::LazyLock;
 use lanista_device::{Adapter, Executor, Gpu, Instructions, Options};
 use lanista_graph::{Program, Tensor, Weights};
 
-static GPU: LazyLock<Option<Gpu>> = LazyLock::new(open_gpu);
+static GPU: LazyLock<Gpu> = LazyLock::new(open_gpu);
 
-fn open_gpu() -> Option<Gpu> {
-    let adapter = Adapter::all().into_iter().next();
-    if adapter.is_none() {
-        eprintln!("skipped on the GPU: there is none");
-    }
-    adapter.map(|adapter| adapter.open().unwrap())
+fn open_gpu() -> Gpu {
+    Adapter::all().first().expect("this test needs a GPU, which may be a software one").open().unwrap()
 }
 
-/// One executor for each way this machine can run a program.
-fn executors(program: &Program) -> Vec<Executor> {
-    let cpus = Instructions::available()
-        .into_iter()
-        .map(|instructions| Options { instructions, ..Options::default() });
-    let gpu = GPU.iter().map(|gpu| Options { gpu: Some(gpu.clone()), ..Options::default() });
-    cpus.chain(gpu).map(|options| Executor::with_options(program, options)).collect()
+#[derive(Clone, Copy, PartialEq)]
+enum BackEnd {
+    Cpu,
+    Gpu,
+}
+
+impl BackEnd {
+    /// An executor on the GPU, or one for each instruction set of the CPU.
+    fn executors(self, program: &Program) -> Vec<Executor> {
+        let executor = |options| Executor::with_options(program, options);
+        match self {
+            BackEnd::Cpu => Instructions::available()
+                .into_iter()
+                .map(|instructions| executor(Options { instructions, ..Options::default() }))
+                .collect(),
+            BackEnd::Gpu => vec![executor(Options { gpu: Some(GPU.clone()), ..Options::default() })],
+        }
+    }
 }
 
 fn run(executor: &mut Executor, inputs: &[Tensor], outputs: usize) -> Vec<Vec<f32>> {

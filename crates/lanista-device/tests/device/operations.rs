@@ -4,7 +4,12 @@ use std::collections::HashMap;
 
 use lanista_graph::{Adam, Graph, Program, Tensor, Value, Weights, Window};
 
-use crate::{assert_close, executors, run, wave};
+use crate::{BackEnd, assert_close, run, wave};
+
+on_each_back_end!(
+    values_and_two_orders_of_gradients_are_pytorchs,
+    adam_takes_pytorchs_steps_from_tiny_gradients_to_large,
+);
 
 type Case = (&'static str, &'static [&'static [usize]], for<'g> fn(&[Value<'g>]) -> Value<'g>);
 
@@ -91,14 +96,13 @@ fn pytorch() -> HashMap<String, Vec<Vec<f32>>> {
     serde_json::from_str(include_str!("pytorch.json")).unwrap()
 }
 
-#[test]
-fn values_and_two_orders_of_gradients_are_pytorchs() {
+fn values_and_two_orders_of_gradients_are_pytorchs(back_end: BackEnd) {
     let pytorch = pytorch();
     for case in CASES {
         let (program, inputs) = trace(case);
         let expected = &pytorch[case.0];
         assert_eq!(expected.len() + 1, program.outputs().len());
-        for mut executor in executors(&program) {
+        for mut executor in back_end.executors(&program) {
             for (position, actual) in run(&mut executor, &inputs, expected.len()).iter().enumerate() {
                 assert_close(&format!("{} output {position}", case.0), actual, &expected[position], 2e-5);
             }
@@ -127,15 +131,14 @@ fn gradients_are_finite_differences() {
     }
 }
 
-#[test]
-fn adam_takes_pytorchs_steps_from_tiny_gradients_to_large() {
+fn adam_takes_pytorchs_steps_from_tiny_gradients_to_large(back_end: BackEnd) {
     let mut start = Weights::default();
     let param = start.scope(0).param_from("w", wave(&[2, 9], 0));
     let adam = Adam::new(&mut start, "adam", std::slice::from_ref(&param));
     let graph = Graph::training();
     let sizes = graph.constant(Tensor::from_fn(&[9], |i| 10f32.powf(-9.0 + 1.125 * i as f32)));
     adam.minimize(graph.param(&param).square() * graph.input("x", [2, 9]) * sizes, graph.scalar(0.05));
-    for mut executor in executors(&graph.finish(&[]).unwrap()) {
+    for mut executor in back_end.executors(&graph.finish(&[]).unwrap()) {
         let mut weights = start.clone();
         for (step, expected) in pytorch()["adam"].iter().enumerate() {
             executor.input(0).set(wave(&[2, 9], step + 1).values());

@@ -5,7 +5,16 @@ use lanista_graph::{Distribution, Graph, NoiseKey, Tensor, Unary, Value, Weights
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::{assert_close, executors, run, wave};
+use crate::{BackEnd, assert_close, run, wave};
+
+on_each_back_end!(
+    products_and_their_transposes_match_loops,
+    convolutions_of_odd_images_and_their_gradients_match_loops,
+    random_programs_that_assign_their_own_parameters_match_loops,
+    functions_are_accurate_over_their_whole_range,
+    categories_are_drawn_in_proportion_and_impossible_ones_never,
+    queued_steps_each_see_their_own_inputs_in_order,
+);
 
 fn config(cases: u32) -> ProptestConfig {
     ProptestConfig {
@@ -21,11 +30,8 @@ fn length() -> impl Strategy<Value = usize> {
     prop_oneof![2 => 1..4usize, 4 => 0..20usize, 2 => 30..70usize, 1 => Just(128), 1 => 250..290usize, 1 => 512..560usize]
 }
 
-proptest! {
-    #![proptest_config(config(60))]
-
-    #[test]
-    fn products_and_their_transposes_match_loops(m in length(), k in 1..600usize, n in length()) {
+fn products_and_their_transposes_match_loops(back_end: BackEnd) {
+    proptest!(config(60), |(m in length(), k in 1..600usize, n in length())| {
         let graph = Graph::default();
         let rows = graph.extent("rows");
         let a = graph.input("a", [rows, k.into()]);
@@ -46,18 +52,19 @@ proptest! {
             }
             expected[3][j] += up[i * n + j];
         }
-        for mut executor in executors(&graph.finish(&outputs).unwrap()) {
+        for mut executor in back_end.executors(&graph.finish(&outputs).unwrap()) {
             for (actual, expected) in run(&mut executor, &inputs, 4).iter().zip(&expected) {
                 assert_close("product", actual, expected, 2e-5);
             }
         }
-    }
+    });
+}
 
-    #[test]
-    fn convolutions_of_odd_images_and_their_gradients_match_loops(
+fn convolutions_of_odd_images_and_their_gradients_match_loops(back_end: BackEnd) {
+    proptest!(config(60), |(
         (n, height, width, channels, out) in (1..9usize, 5..24usize, 5..24usize, 1..20usize, 1..40usize),
         (size, stride, padding) in (1..6usize, 1..4usize, 0..2usize),
-    ) {
+    )| {
         let window = Window { size, stride, padding };
         let [out_height, out_width] = [height, width].map(|side| window.places(side).unwrap());
         let shapes = [[n, height, width, channels], [size, size, channels, out], [n, out_height, out_width, out]];
@@ -82,24 +89,21 @@ proptest! {
                 expected[2][o] += x[i] * filter[f];
             }
         }
-        for mut executor in executors(&graph.finish(&outputs).unwrap()) {
+        for mut executor in back_end.executors(&graph.finish(&outputs).unwrap()) {
             for (actual, expected) in run(&mut executor, &inputs, 3).iter().zip(&expected) {
                 assert_close("convolution", actual, expected, 2e-5);
             }
         }
-    }
+    });
 }
 
-proptest! {
-    #![proptest_config(config(300))]
-
-    /// Fusion, slot reuse and writing parameters in place must never change a result.
-    #[test]
-    fn random_programs_that_assign_their_own_parameters_match_loops(
+/// Fusion, slot reuse and writing parameters in place must never change a result.
+fn random_programs_that_assign_their_own_parameters_match_loops(back_end: BackEnd) {
+    proptest!(config(300), |(
         rows in prop_oneof![1..5usize, 170..180usize],
         steps in prop::collection::vec((0..10u8, any::<prop::sample::Index>(), any::<prop::sample::Index>()), 1..25),
         picks in prop::array::uniform5(any::<prop::sample::Index>()),
-    ) {
+    )| {
         let mut start = Weights::default();
         let params = [0, 1, 2].map(|i| start.scope(0).param_from(&i.to_string(), wave(&[rows, 3], i)));
         let graph = Graph::default();
@@ -129,7 +133,7 @@ proptest! {
         params.iter().zip(&picks).for_each(|(param, pick)| graph.assign(param, *pick.get(&values)));
         let program = graph.finish(&[*picks[3].get(&values), *picks[4].get(&values)]).unwrap();
         let replicated = Executor::with_options(&program, lanista_device::Options { replicated: true, ..Default::default() });
-        for mut executor in executors(&program).into_iter().chain([replicated]) {
+        for mut executor in back_end.executors(&program).into_iter().chain([replicated]) {
             let mut weights = start.clone();
             executor.step(&mut weights).unwrap();
             let assigned = params.iter().map(|param| &weights.get(param).values()[..]);
@@ -137,11 +141,10 @@ proptest! {
                 assert_close("value", actual, &truth[pick.index(truth.len())], 1e-4);
             }
         }
-    }
+    });
 }
 
-#[test]
-fn functions_are_accurate_over_their_whole_range() {
+fn functions_are_accurate_over_their_whole_range(back_end: BackEnd) {
     let magnitudes = (-700..=700).map(|step| (step as f32 / 160.0).exp());
     let points: Vec<f32> =
         magnitudes.flat_map(|x| [x, -x]).chain([0.0, 1e30, f32::INFINITY, f32::NAN]).collect();
@@ -155,8 +158,8 @@ fn functions_are_accurate_over_their_whole_range() {
     for (unary, truth) in functions {
         let graph = Graph::default();
         let program = graph.finish(&[graph.input("x", [points.len()]).unary(unary)]).unwrap();
-        for (at, mut executor) in executors(&program).into_iter().enumerate() {
-            let is_gpu = at == lanista_device::Instructions::available().len();
+        let is_gpu = back_end == BackEnd::Gpu;
+        for mut executor in back_end.executors(&program) {
             let results = run(&mut executor, &[Tensor::new(&[points.len()], &points)], 1).remove(0);
             for (x, actual) in points.iter().zip(results) {
                 let expected = truth(f64::from(*x)) as f32;
@@ -176,13 +179,12 @@ fn functions_are_accurate_over_their_whole_range() {
     }
 }
 
-#[test]
-fn categories_are_drawn_in_proportion_and_impossible_ones_never() {
+fn categories_are_drawn_in_proportion_and_impossible_ones_never(back_end: BackEnd) {
     let rows = 40_000;
     let probabilities = [0.0, 0.2, 0.0, 0.5, 0.3, 0.0];
     let graph = Graph::default();
     let shares = graph.input("p", [6]).ln().broadcast_to([rows, 6]).sample_categorical().one_hot(6).mean(0);
-    for mut executor in executors(&graph.finish(&[shares]).unwrap()) {
+    for mut executor in back_end.executors(&graph.finish(&[shares]).unwrap()) {
         let inputs = [Tensor::new(&[6], &probabilities)];
         let shares = run(&mut executor, &inputs, 1).remove(0);
         assert_close("share", &shares, &probabilities, 0.01);
@@ -199,7 +201,9 @@ fn noise_depends_on_key_run_and_row_but_not_on_how_a_batch_is_split() {
     let noise = graph.input("x", [graph.extent("rows"), 3.into()]).noise_like(Distribution::Normal);
     let mut executor = Executor::new(&graph.finish(&[noise]).unwrap());
     let mut draw = |seed: Option<(u64, usize)>, rows| {
-        seed.into_iter().for_each(|(seed, first_row)| executor.seed(NoiseKey::new(seed), first_row));
+        if let Some((seed, first_row)) = seed {
+            executor.seed(NoiseKey::new(seed), first_row);
+        }
         run(&mut executor, &[Tensor::zeros(&[rows, 3])], 1).remove(0)
     };
     let whole = draw(Some((1, 0)), 5);
@@ -209,14 +213,13 @@ fn noise_depends_on_key_run_and_row_but_not_on_how_a_batch_is_split() {
 }
 
 /// On a GPU, later inputs are gathered and uploaded while earlier steps still wait, and the memory grows under them.
-#[test]
-fn queued_steps_each_see_their_own_inputs_in_order() {
+fn queued_steps_each_see_their_own_inputs_in_order(back_end: BackEnd) {
     let mut start = Weights::default();
     let state = start.scope(0).state("state", &[], 0.0);
     let graph = Graph::default();
     let total = graph.input("x", [graph.extent("rows")]).mean_all();
     graph.assign(&state, graph.param(&state) * -0.5 + total);
-    for mut executor in executors(&graph.finish(&[total]).unwrap()) {
+    for mut executor in back_end.executors(&graph.finish(&[total]).unwrap()) {
         let mut weights = start.clone();
         let mut expected = 0.0;
         for step in 1..=20 {

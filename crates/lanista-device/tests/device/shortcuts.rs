@@ -3,7 +3,9 @@
 use lanista_device::{Executor, Instructions, Options, RunError};
 use lanista_graph::{Adam, Graph, Init, Linear, Program, Shape, Weights, Window};
 
-use crate::{assert_close, executors, run, wave};
+use crate::{BackEnd, assert_close, run, wave};
+
+on_each_back_end!(a_large_weight_steps_the_same_in_strips,);
 
 fn replicated(program: &Program) -> Executor {
     Executor::with_options(program, Options { replicated: true, ..Options::default() })
@@ -60,8 +62,7 @@ fn pieces_are_refused_where_one_mean_needs_another() {
 }
 
 /// With an exchange between them, a gradient is whole before its step begins.
-#[test]
-fn a_large_weight_steps_the_same_in_strips() {
+fn a_large_weight_steps_the_same_in_strips(back_end: BackEnd) {
     for (inputs, outputs, rows) in [(1031, 517, 3), (37, 16_648, 2), (9001, 64, 5), (37, 16_648, 9)] {
         let (program, start) = dense_step(inputs, outputs);
         let stepped = |mut executor: Executor| {
@@ -71,17 +72,16 @@ fn a_large_weight_steps_the_same_in_strips() {
             weights
         };
         let expected = stepped(replicated(&program));
-        executors(&program)
+        back_end
+            .executors(&program)
             .into_iter()
             .for_each(|executor| assert_same_weights(&stepped(executor), &expected));
     }
 }
 
 #[test]
-fn rounding_leaves_values_alone_and_gradients_within_half_a_percent() {
-    if !Instructions::default().can_round_gradients() {
-        return eprintln!("skipped: this processor gains nothing from bfloat16");
-    }
+fn rounding_moves_only_gradients_only_where_offered_and_by_under_half_a_percent() {
+    let is_offered = Instructions::default().can_round_gradients();
     for (images, channels, hidden, outputs) in [(101, 3, 67, 131), (64, 16, 128, 300), (531, 1, 600, 65)] {
         let graph = Graph::training();
         let shapes =
@@ -106,7 +106,8 @@ fn rounding_leaves_values_alone_and_gradients_within_half_a_percent() {
                 exact.iter().zip(rounded).map(|(&a, &b)| f(a.into(), b.into()).powi(2)).sum::<f64>()
             };
             let error = (squares(|a, b| a - b) / squares(|a, _| a)).sqrt();
-            assert!(0.0 < error && error < 5e-3, "{error}");
+            assert_eq!(error > 0.0, is_offered);
+            assert!(error < 5e-3, "{error}");
         }
     }
 }

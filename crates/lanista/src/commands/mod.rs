@@ -48,7 +48,8 @@ pub fn run(command: Command) -> Result<()> {
 
 fn learn(flags: &Learn) -> Result<()> {
     // Kept to the end, so that MPI is closed last and on this thread.
-    let ranks = Mpi::join()?.map(Ranks::new).filter(|ranks| ranks.count > 1);
+    let mpi = Mpi::join()?;
+    let ranks = mpi.as_ref().map(|mpi| Ranks::new(mpi.communicator())).filter(|ranks| ranks.count > 1);
     let mut config = Config::load(flags.config.as_deref())?;
     flags.apply(&mut config);
     let mut options = game::unity_options(&config, Some(&flags.game))?;

@@ -15,9 +15,9 @@ const BLOCK_DEPTH: usize = 256;
 const BLOCK_WIDTH: usize = 512;
 /// A matrix of more than this is not expected in cache, and is fetched ahead.
 const LARGE: usize = 512 * 1024;
-/// With at most this many rows the right operand is read too few times to repay packing...
+/// With at most this many rows the right operand is read too few times to repay packing.
 const FEW_ROWS: usize = 48;
-/// ...and is streamed this many rows at a time.
+/// A large right operand that is not packed is streamed this many rows at a time.
 const STREAM_DEPTH: usize = 64;
 /// Rows of a transposed left operand that are packed at once: whole lines, and whole tiles.
 const STRIP: usize = 3 * LINE;
@@ -52,7 +52,10 @@ pub fn blocks<S: Simd, A: Arithmetic>(
         };
     }
     let largest = |offsets: &[usize]| offsets.iter().fold(0, |largest: usize, &offset| largest.max(offset));
-    assert!(largest(a.rows) + largest(a.depth) < a.data.len(), "offsets must stay inside the left operand");
+    assert!(
+        largest(a.rows).saturating_add(largest(a.depth)) < a.data.len(),
+        "offsets must stay inside the left operand"
+    );
 
     let panel_width = tile_vectors::<S>() * Floats::<S>::LEN;
     let in_place = !b.transposed && n.is_multiple_of(Floats::<S>::LEN) && (m <= FEW_ROWS || k * n <= SMALL);
@@ -86,7 +89,9 @@ pub fn blocks<S: Simd, A: Arithmetic>(
                 if pack_left {
                     left = pack_columns(left, &mut packs.left, &mut packs.left_rows, &mut packs.left_depth);
                 }
-                tiles(simd, words, left, right, start, &mut c[row * n + column..], n);
+                // SAFETY: `left` has some of the offsets whose largest sum was checked above, or else those that
+                // `pack_columns` sized its copy for.
+                unsafe { tiles(simd, words, left, right, start, &mut c[row * n + column..], n) };
             }
         }
     }

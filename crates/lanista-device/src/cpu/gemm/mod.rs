@@ -164,7 +164,7 @@ impl Gemm {
         dispatch!(self.level, simd => blocks(simd, words, left, pack_left, b, start, c, &mut self.packs));
     }
 
-    /// `c` = these rows of `a · b`.
+    /// Sets `c` to these rows of `a · b`.
     pub fn multiply_rows(&mut self, a: Matrix<'_>, rows: Range<usize>, b: Matrix<'_>, c: &mut [f32]) {
         let left = a.scattered(rows, &mut self.rows, &mut self.depth);
         dispatch!(self.level, simd => blocks(simd, Singles, left, false, b, Start::Zero, c, &mut self.packs));

@@ -81,6 +81,9 @@ impl Arithmetic for Pairs {
 }
 
 /// Assembly, since the intrinsic would not inline into kernels that are compiled without the extension.
+///
+/// # Safety
+/// The processor must have AVX-512 and its BF16 extension.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx512f")]
 #[inline]

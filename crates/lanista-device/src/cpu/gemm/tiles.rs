@@ -18,7 +18,7 @@ pub struct Panels<'a> {
     pub row_stride: usize,
     pub panel_stride: usize,
     pub width: usize,
-    /// How far on the next block lies, if it has to come from memory.
+    /// The wrapping offset from `data` to the next block, if that should be prefetched.
     pub next_block: Option<usize>,
 }
 
@@ -28,8 +28,11 @@ pub const fn tile_vectors<S: Simd>() -> usize {
 }
 
 /// Covers one block of the result with tiles, each as tall as its width leaves registers for.
+///
+/// # Safety
+/// Each sum of one of `a.rows` and one of `a.depth` must be a position in `a.data`.
 #[inline(always)]
-pub fn tiles<S: Simd, A: Arithmetic>(
+pub unsafe fn tiles<S: Simd, A: Arithmetic>(
     simd: S,
     words: A,
     a: Scattered<'_>,
@@ -72,12 +75,13 @@ pub fn tiles<S: Simd, A: Arithmetic>(
             }
             macro_rules! of_height {
                 ($vectors:literal $(, $tall:literal)?) => {
-                    match height {
+                    // SAFETY: `a` has some of the rows that the caller vouches for.
+                    unsafe { match height {
                         1 | 2 => tile::<S, A, 2, $vectors>(simd, words, a, b, start, c, c_stride),
                         3 | 4 => tile::<S, A, 4, $vectors>(simd, words, a, b, start, c, c_stride),
                         $(7 | 8 => tile::<S, A, $tall, $vectors>(simd, words, a, b, start, c, c_stride),)?
                         _ => tile::<S, A, 6, $vectors>(simd, words, a, b, start, c, c_stride),
-                    }
+                    } }
                 };
             }
             match width.div_ceil(lanes) {
@@ -92,9 +96,12 @@ pub fn tiles<S: Simd, A: Arithmetic>(
 }
 
 /// Up to `ROWS` rows of the result, `VECTORS` vectors wide or a little less.
+///
+/// # Safety
+/// Each sum of one of `a.rows` and one of `a.depth` must be a position in `a.data`.
 #[simd]
 #[expect(clippy::needless_range_loop, reason = "fixed-length index loops unroll into registers")]
-fn tile<S: Simd, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
+unsafe fn tile<S: Simd, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
     simd: S,
     words: A,
     a: Scattered<'_>,
@@ -120,7 +127,7 @@ fn tile<S: Simd, A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
             right[j] = Floats::<S>::from_slice(simd, values);
         }
         for i in 0..ROWS {
-            // SAFETY: `blocks` checked the largest sum of offsets, and `pack_columns` sized its own copy.
+            // SAFETY: the caller vouches for every sum of offsets.
             let left = splat(simd, unsafe { *rows[i].add(offset) });
             for j in 0..VECTORS {
                 sums[i][j] = words.mul_add(simd, left, right[j], sums[i][j]);

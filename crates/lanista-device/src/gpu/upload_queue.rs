@@ -10,18 +10,18 @@ use lanista_graph::{Buffer, Tensor};
 use wgpu::BufferUsages;
 
 use super::Gpu;
-use crate::RunError;
+use crate::error::RunError;
 
-/// Each delivery under way has a tray, so the caller gets no further ahead of the GPU than this.
-const TRAYS: usize = 3;
-/// Each courier has an engine of its own, with one device.
+/// Each delivery under way has a staging buffer, so the caller gets no further ahead of the GPU than this.
+const STAGING_BUFFERS: usize = 3;
+/// Each queue has an engine of its own, with one device.
 const DEVICE: Device = Device::Gpu(0);
 
-pub struct Courier {
+pub struct UploadQueue {
     gpu: Gpu,
     engine: Engine,
     /// Buffers on the GPU where uploads wait until earlier kernels are done with their targets.
-    trays: VecDeque<(Var, wgpu::Buffer)>,
+    staging: VecDeque<(Var, wgpu::Buffer)>,
     /// Written by every submission, which keeps them in order.
     submissions: Var,
 }
@@ -48,11 +48,11 @@ impl Words {
     }
 }
 
-impl Courier {
-    pub fn new(gpu: Gpu) -> Courier {
+impl UploadQueue {
+    pub fn new(gpu: Gpu) -> UploadQueue {
         let engine = Engine::new(Config { driver: Some(Arc::new(gpu.clone())), ..Config::default() });
-        let trays = (0..TRAYS).map(|_| (engine.variable(), tray(&gpu, 0))).collect();
-        Courier { submissions: engine.variable(), gpu, engine, trays }
+        let staging = (0..STAGING_BUFFERS).map(|_| (engine.variable(), staging_buffer(&gpu, 0))).collect();
+        UploadQueue { submissions: engine.variable(), gpu, engine, staging }
     }
 
     /// Queues the uploads, and after them the commands that `encode` records.
@@ -61,8 +61,8 @@ impl Courier {
         uploads: Vec<Upload>,
         encode: impl FnOnce(&mut wgpu::CommandEncoder) + Send + 'static,
     ) -> Result<(), RunError> {
-        self.trays.rotate_left(1);
-        let (var, buffer) = &mut self.trays[0];
+        self.staging.rotate_left(1);
+        let (var, buffer) = &mut self.staging[0];
         self.engine.wait_for(*var, None).map_err(|cause| self.gpu.error(cause))?;
         let mut parts = Vec::new();
         let mut copies = Vec::new();
@@ -74,22 +74,22 @@ impl Courier {
             filled += len;
         }
         if buffer.size() < filled {
-            *buffer = tray(&self.gpu, filled as usize / 4);
+            *buffer = staging_buffer(&self.gpu, filled as usize / 4);
         }
 
         let gpu = self.gpu.clone();
-        let tray = buffer.clone();
+        let staged = buffer.clone();
         let task = Task::on(DEVICE).writes(*var);
         let uploading = self.engine.push(task.clone().lane(Lane::Copy).name("uploading"), move |_| {
-            parts.iter().for_each(|(offset, words)| gpu.queue.write_buffer(&tray, *offset, words.bytes()));
+            parts.iter().for_each(|(offset, words)| gpu.queue.write_buffer(&staged, *offset, words.bytes()));
             Ok(gpu.check()?)
         });
         let gpu = self.gpu.clone();
-        let tray = buffer.clone();
+        let staged = buffer.clone();
         let submitting = self.engine.push(task.writes(self.submissions).name("submitting"), move |context| {
             let mut encoder = gpu.device.create_command_encoder(&Default::default());
             for (offset, target, start, len) in copies {
-                encoder.copy_buffer_to_buffer(&tray, offset, &target, start, len);
+                encoder.copy_buffer_to_buffer(&staged, offset, &target, start, len);
             }
             encode(&mut encoder);
             context.stream::<Newest>().ok_or("a worker without a stream")?.0 = Some(gpu.submit(encoder)?);
@@ -104,7 +104,7 @@ impl Courier {
     }
 }
 
-fn tray(gpu: &Gpu, words: usize) -> wgpu::Buffer {
+fn staging_buffer(gpu: &Gpu, words: usize) -> wgpu::Buffer {
     gpu.buffer(words, BufferUsages::COPY_SRC)
 }
 
