@@ -19,6 +19,8 @@ use lanista_experiment::{Result, bail, config, files, lock, origin, recordings, 
 /// Runs the command on the command line. Every error is printed here.
 pub fn main() -> ExitCode {
     return_large_blocks();
+    // SAFETY: this is the start of the program, before any other thread exists.
+    unsafe { devices::skip_search_for_desktop() };
     console::install();
     match commands::run(cli::Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,

@@ -3,6 +3,7 @@
 mod checkpoints;
 mod commands;
 mod configs;
+mod devices;
 mod fuzz;
 mod kills;
 mod official;
