@@ -9,7 +9,7 @@ use std::sync::Arc;
 use lanista_device::Executor;
 use lanista_experiment::config::Config;
 use lanista_experiment::results::checkpoint;
-use lanista_experiment::{Result, origin};
+use lanista_experiment::{Result, restore};
 use lanista_graph::{NoiseKey, Weights};
 use lanista_rl::*;
 use serde::Deserialize;
@@ -77,7 +77,7 @@ impl Source {
     fn load(&self) -> Result<State> {
         let settings = Config::parse(self.config.as_bytes(), false).0?.settings_for("B")?;
         let mut state = State::new(self.spec.clone(), settings, 0)?;
-        origin::inherit(&mut state, &self.path, false)?;
+        restore::inherit(&mut state, &self.path, false)?;
         Ok(state)
     }
 }

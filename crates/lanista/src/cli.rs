@@ -8,7 +8,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use lanista_unity::{ImageOrder, Package};
 
 use crate::config::Config;
-use crate::origin::Choice;
+use crate::restore::Choice;
 
 /// Trains Unity ML-Agents behaviours. `lanista learn` takes the flags and YAML of `mlagents-learn`.
 #[derive(Parser)]

@@ -14,7 +14,7 @@ mod training;
 use std::process::ExitCode;
 
 use clap::Parser;
-use lanista_experiment::{Result, bail, config, files, lock, origin, recordings, results, torch};
+use lanista_experiment::{Result, bail, config, files, lock, recordings, restore, results, torch};
 
 /// Runs the command on the command line. Every error is printed here.
 pub fn main() -> ExitCode {

@@ -9,8 +9,8 @@ use lanista_unity::Unity;
 
 use crate::cli::Eval;
 use crate::config::Config;
-use crate::origin::{self, Choice, Earlier};
-use crate::results::{checkpoint, file_name_for};
+use crate::restore::{self, Choice, Earlier};
+use crate::results::{checkpoint, file_name_for, python};
 use crate::{Result, bail, console, files, game, stop};
 
 struct Evaluation {
@@ -103,8 +103,11 @@ pub fn run(flags: &Eval) -> Result<String> {
 
 /// Takes a run's folder, a behaviour's folder or one checkpoint.
 fn find(path: &Path) -> Result<Earlier> {
-    let file =
-        if path.is_dir() { origin::choose(path, &Choice::Newest)? } else { Some(std::path::absolute(path)?) };
+    let file = if path.is_dir() {
+        restore::choose(path, &Choice::Newest)?
+    } else {
+        Some(std::path::absolute(path)?)
+    };
     let Some(file) = file.as_deref().map(std::path::absolute).transpose()? else {
         let earlier = Earlier::find(path, &Choice::Newest)?;
         return if earlier.checkpoints.is_empty() {
@@ -119,7 +122,7 @@ fn find(path: &Path) -> Result<Earlier> {
     let mut earlier =
         if run.join("run_logs").is_dir() { Earlier::find(run, &Choice::Newest)? } else { Earlier::default() };
     let mut name = files::name_of(folder);
-    if !origin::is_pythons(&file) {
+    if !python::is_checkpoint(&file) {
         let header = checkpoint::read_header(&file)?;
         (name, earlier.course) = (file_name_for(&header.behavior)?, header.course);
     }
@@ -135,7 +138,7 @@ impl Hooks for Evaluation {
                 self.earlier.checkpoints.keys()
             );
         };
-        let saved = origin::load(path, spec, &Settings::default(), false)?;
+        let saved = restore::load(path, spec, &Settings::default(), false)?;
         let mut settings = Settings { self_play: None, ..saved.model.settings.clone() };
         settings.network_settings.deterministic |= self.deterministic;
         let mut state = State::unchecked(spec.clone(), settings, self.seed as u64)?;

@@ -8,8 +8,8 @@ use lanista_rl::{BehaviorSpec, Sensor, SensorKind, State};
 use lanista_unity::Package;
 
 use crate::cli::Export;
-use crate::origin::{self, Choice};
-use crate::results::{checkpoint, file_name_for};
+use crate::restore::{self, Choice};
+use crate::results::{checkpoint, file_name_for, python};
 use crate::torch::Archive;
 use crate::{Result, bail, files};
 
@@ -17,11 +17,11 @@ pub const MAX_MODEL: u64 = 2 << 30;
 
 pub fn run(flags: &Export) -> Result<String> {
     let given = &flags.checkpoint;
-    let path = if given.is_dir() { origin::choose(given, &Choice::Newest)? } else { Some(given.clone()) };
+    let path = if given.is_dir() { restore::choose(given, &Choice::Newest)? } else { Some(given.clone()) };
     let path = path.ok_or_else(|| {
         format!("there is no checkpoint in {}; name a behaviour's folder inside the run's", given.display())
     })?;
-    let (name, package, state) = if origin::is_pythons(&path) {
+    let (name, package, state) = if python::is_checkpoint(&path) {
         let folder = std::path::absolute(&path)?.parent().map(files::name_of).unwrap_or_default();
         (
             folder,
