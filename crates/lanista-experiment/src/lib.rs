@@ -11,8 +11,8 @@
 
 pub mod config;
 pub mod files;
-pub mod origin;
 pub mod recordings;
+pub mod restore;
 pub mod results;
 pub mod torch;
 

@@ -1,7 +1,6 @@
 //! A training run from its start to its last save.
 
 use std::path::Path;
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use lanista_rl::{Devices, Occasion, Ranks, Run, RunOptions, Trainer};
@@ -11,14 +10,13 @@ use crate::cli::Training;
 use crate::config::Config;
 use crate::dashboard::{Board, Key, Screen};
 use crate::game::Game;
-use crate::origin::{Choice, Earlier};
-use crate::results::RunFolder;
-use crate::results::status::Status;
-use crate::session::{self, Session};
-use crate::{Result, bail, console, devices, files, follower, game, stop};
+use crate::restore::{self, Choice};
+use crate::results::History;
+use crate::session::Session;
+use crate::{Result, console, devices, follower, game, stop};
 
 /// The most training that a crash can cost.
-const PRECAUTION_EVERY: Duration = Duration::from_secs(5 * 60);
+const AUTOSAVE_EVERY: Duration = Duration::from_secs(5 * 60);
 
 /// What a run is told besides its configuration.
 pub struct Orders<'o> {
@@ -28,31 +26,10 @@ pub struct Orders<'o> {
     pub ranks: Option<Ranks>,
 }
 
-/// Everything that can be checked without touching the run's folder. Returns the run to initialise from.
-pub fn prepare(config: &Config, flags: &Training) -> Result<(Devices, Earlier)> {
-    let run = &config.checkpoint_settings;
-    let path = RunFolder::path_for(&run.results_dir, &run.run_id)?;
-    let mut earlier = Earlier::default();
-    if let Some(other) = run.initialize_from.as_ref().filter(|_| !run.resume) {
-        if run.results_dir.join(other) == path {
-            bail!("a run cannot initialise from itself; use --resume, or another --run-id");
-        }
-        earlier = Earlier {
-            course: Default::default(),
-            seed: None,
-            ..Earlier::find(&run.results_dir.join(other), &Choice::Newest)?
-        };
-        if earlier.checkpoints.is_empty() {
-            bail!(
-                "there is no checkpoint in {} to initialise from; check the name after --initialize-from",
-                earlier.run.display()
-            );
-        }
-    }
-    for (behavior, settings) in config.behaviors.iter().filter(|_| !run.resume) {
-        session::init_path(settings, behavior, &earlier.run)?;
-    }
-    Ok((devices_for(config, flags)?, earlier))
+/// Everything that can be checked without the run's folder or the game.
+pub fn prepare(config: &Config, flags: &Training) -> Result<()> {
+    restore::initial(config)?;
+    devices_for(config, flags).map(drop)
 }
 
 pub fn devices_for(config: &Config, flags: &Training) -> Result<Devices> {
@@ -66,58 +43,50 @@ pub fn train(
     orders: Orders<'_>,
     start: impl FnOnce(i32, &Path) -> Result<Box<dyn Game>>,
 ) -> Result<()> {
-    let (flags, settings) = (orders.flags, config.checkpoint_settings.clone());
+    let flags = orders.flags;
+    let settings = &config.checkpoint_settings;
     console::show_debug(config.debug);
-    let (devices, mut earlier) = prepare(&config, flags)?;
-    flags.export_to.as_deref().map(files::create_folder).transpose()?;
-    let folder = RunFolder::claim(&settings)?;
-    if settings.resume {
-        earlier = Earlier::find(&folder.path, &orders.resume_from)?;
-    }
-    if !settings.inference {
-        files::replace(&folder.configuration(), config.to_yaml()?.as_bytes())?;
-    }
-    let seed = earlier.seed.filter(|_| config.env_settings.seed == -1).unwrap_or(game::seed(&config));
+    let devices = devices_for(&config, flags)?;
+    let history = History::open(&config, &orders.resume_from, flags.export_to.as_deref())?;
+    let seed = history.seed().filter(|_| config.env_settings.seed == -1).unwrap_or(game::seed(&config));
     tracing::debug!("The seed is {seed}.");
-    let logs = std::path::absolute(folder.logs())?;
-    orders
-        .ranks
-        .iter()
-        .try_for_each(|ranks| ranks.of_first(follower::START, || (seed, logs.clone())).map(drop))?;
+    let logs = std::path::absolute(history.logs())?;
+    if let Some(ranks) = &orders.ranks {
+        ranks.of_first(follower::START, || (seed, logs.clone()))?;
+    }
     let options = RunOptions {
         ranks: orders.ranks.clone(),
         devices,
         exact_gradients: flags.exact_gradients,
         inference: settings.inference,
         parameters: config.parameters(seed),
-        course: earlier.course.clone(),
+        course: history.course().clone(),
     };
 
     stop::listen()?;
     let screen = if flags.plain || config.debug || orders.ranks.is_some() { None } else { Screen::open() };
     let mut game = start(seed, &logs)?;
     let mut session = Session {
-        status: Arc::new(Mutex::new(Status::open(&folder.logs()))),
         board: screen.is_some().then(|| Board::new(&settings.run_id)),
-        export_to: flags.export_to.clone(),
         image_order: orders.image_order,
         package: Package::CURRENT,
         started: Instant::now(),
         gauges: Default::default(),
-        events: Vec::new(),
         config,
-        folder,
-        earlier,
+        history,
         seed,
     };
     let mut run = Run::new(options);
     let outcome = drive(&mut run, &mut *game, &mut session, screen, flags);
-    session.board.iter().for_each(|board| console::print(&board.summary()));
+    if let Some(board) = &session.board {
+        console::print(&board.summary());
+    }
 
     let saved = run.finish_while(|| drop(game));
-    if !settings.inference {
-        let timers = session.gauges.write(&session.folder.logs(), session.started.elapsed(), run.timings());
-        timers.unwrap_or_else(|cause| tracing::warn!("{cause}."));
+    if let Err(cause) =
+        session.history.write_timers(&session.gauges, session.started.elapsed(), run.timings())
+    {
+        tracing::warn!("{cause}.");
     }
     if let (Err(_), Err(second)) = (&outcome, &saved) {
         console::error(&second.to_string());
@@ -133,7 +102,9 @@ fn drive(
     mut screen: Option<Screen>,
     flags: &Training,
 ) -> Result<()> {
-    let (mut playing_since, mut last_precaution, mut saved_steps) = (None, Instant::now(), 0);
+    let mut playing_since = None;
+    let mut last_autosave = Instant::now();
+    let mut saved_steps = 0;
     let has_arrived = |trainer: &Trainer| {
         let reached = trainer
             .progress()
@@ -153,11 +124,16 @@ fn drive(
         if game.take_play_stopped() || key == Some(Key::Save) {
             run.save(Occasion::Scheduled)?;
             saved_steps = steps;
-        } else if last_precaution.elapsed() > PRECAUTION_EVERY && steps != saved_steps {
+        } else if session.history.take_autosave_request()
+            || last_autosave.elapsed() > AUTOSAVE_EVERY && steps != saved_steps
+        {
             run.save(Occasion::Precaution)?;
-            (last_precaution, saved_steps) = (Instant::now(), steps);
+            last_autosave = Instant::now();
+            saved_steps = steps;
         }
-        playing_since = playing_since.or((!run.trainers().is_empty()).then(Instant::now));
+        if playing_since.is_none() && !run.trainers().is_empty() {
+            playing_since = Some(Instant::now());
+        }
         let in_last_lessons = || run.lessons().all(|(.., lesson)| lesson.completion_criteria.is_none());
         match playing_since {
             _ if stop::is_requested() => {
@@ -178,8 +154,12 @@ fn drive(
             _ => {}
         }
     };
-    session.board.iter_mut().for_each(|board| board.observe(run, game));
+    if let Some(board) = &mut session.board {
+        board.observe(run, game);
+    }
     drop(screen);
-    reason.inspect(|reason| tracing::info!("{reason}"));
+    if let Some(reason) = reason {
+        tracing::info!("{reason}");
+    }
     Ok(())
 }

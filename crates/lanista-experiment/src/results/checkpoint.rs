@@ -64,8 +64,21 @@ fn checksum<'t>(header: &str, tensors: impl Iterator<Item = (&'t str, &'t [u8])>
     format!("{sum:08x}")
 }
 
-/// Writes the buffer, if there is one, and then the checkpoint, whose appearance commits both.
+/// Writes a checkpoint with its buffer. A run uses the checkpoint store, which puts the weights first.
 pub fn write(path: &Path, behavior: &str, package: Package, checkpoint: &Checkpoint) -> Result<Header> {
+    let buffer = &checkpoint.state.buffer;
+    let checksum = if buffer.is_empty() { None } else { Some(write_buffer(path, buffer)?) };
+    write_weights(path, behavior, package, checkpoint, checksum)
+}
+
+/// Writes all but the buffer. `buffer` is the checksum of one that is stored already.
+pub(super) fn write_weights(
+    path: &Path,
+    behavior: &str,
+    package: Package,
+    checkpoint: &Checkpoint,
+    buffer: Option<u32>,
+) -> Result<Header> {
     let Checkpoint { state, course, occasion, reward } = checkpoint;
     let own = state.weights.iter().map(|(param, tensor)| (param.name().to_owned(), tensor));
     let past = state.snapshots.iter().enumerate().flat_map(|(slot, weights)| {
@@ -86,7 +99,7 @@ pub fn write(path: &Path, behavior: &str, package: Package, checkpoint: &Checkpo
         progress: state.progress.clone(),
         course: course.clone(),
         snapshots: state.snapshots.len(),
-        buffer: (!state.buffer.is_empty()).then(|| write_buffer(path, &state.buffer)).transpose()?,
+        buffer,
     };
     let (text, mut end) = (serde_json::to_string(&header)?, 0);
     let data = || {
@@ -106,15 +119,17 @@ pub fn write(path: &Path, behavior: &str, package: Package, checkpoint: &Checkpo
         Metadata::new(Some(entries.map(|(key, value)| (key.to_owned(), value)).into()), layout.collect())?;
     let mut metadata = serde_json::to_vec(&metadata)?;
     metadata.resize(metadata.len().next_multiple_of(8), b' ');
-    files::replace_with(path, |file| {
+    let write = |file: &mut dyn Write| {
         file.write_all(&(metadata.len() as u64).to_le_bytes())?;
         file.write_all(&metadata)?;
         data().try_for_each(|(_, data)| file.write_all(data))
-    })?;
+    };
+    files::replace_checked(path, write, |draft| read_header(draft).map(drop).map_err(io::Error::other))?;
     Ok(header)
 }
 
-fn write_buffer(checkpoint: &Path, buffer: &[Arc<Experience>]) -> Result<u32> {
+/// Writes a buffer beside its checkpoint, and returns its checksum.
+pub(super) fn write_buffer(checkpoint: &Path, buffer: &[Arc<Experience>]) -> Result<u32> {
     let encode = |file: &mut dyn Write| {
         buffer.iter().try_for_each(|experience| {
             file.write_all(&postcard::to_stdvec(experience).map_err(io::Error::other)?)

@@ -11,6 +11,8 @@ use prost::Message;
 use crate::{Result, files};
 
 const PREFIX: &str = "events.out.tfevents.";
+/// Stands where `mlagents-learn` puts the name of the machine.
+const OWN: &str = ".lanista.";
 const MAX_FILE: u64 = 2 << 30;
 const BUCKETS: usize = 30;
 const SESSION_START: i32 = 1;
@@ -50,6 +52,7 @@ lanista_unity::messages! {
     Plugin { name: String = (string, tag = "1"), }
 }
 
+/// Appends summaries to one event file.
 pub struct EventWriter {
     path: PathBuf,
     file: File,
@@ -58,11 +61,10 @@ pub struct EventWriter {
 impl EventWriter {
     /// Starts a file that supersedes whatever earlier files hold after `step`.
     pub fn create(folder: &Path, step: u64, hyperparameters: &str) -> Result<EventWriter> {
-        let names =
-            (0..).map(|number| folder.join(format!("{PREFIX}{:.0}.lanista.{number}", crate::now().floor())));
-        let path = names.into_iter().find(|path| !path.exists()).unwrap_or_default();
-        let mut writer =
-            EventWriter { file: File::create_new(&path).map_err(files::failed("create", &path))?, path };
+        let time = crate::now().floor();
+        let path = files::first_free(|number| folder.join(format!("{PREFIX}{time:.0}{OWN}{number:03}")));
+        let file = File::create_new(&path).map_err(files::failed("create", &path))?;
+        let mut writer = EventWriter { path, file };
         writer.write(Event { file_version: Some("brain.Event:2".into()), ..Event::default() })?;
         writer.write(Event {
             step: step as i64 + 1,
@@ -71,10 +73,8 @@ impl EventWriter {
         })?;
         // TensorBoard renders Markdown, in which indented lines stay as they are.
         let text: String = hyperparameters.lines().map(|line| format!("    {line}\n")).collect();
-        let (tensor, metadata) = (
-            Text { data_type: STRING, strings: vec![text.into()] },
-            Metadata { plugin: Plugin { name: "text".into() } },
-        );
+        let tensor = Text { data_type: STRING, strings: vec![text.into()] };
+        let metadata = Metadata { plugin: Plugin { name: "text".into() } };
         let value = Value {
             tag: "Hyperparameters/text_summary".into(),
             tensor: Some(tensor),
@@ -89,15 +89,23 @@ impl EventWriter {
         Ok(writer)
     }
 
+    /// Whether the file is still where it was created.
+    pub(super) fn is_in(&self, folder: &Path) -> bool {
+        self.path.parent() == Some(folder) && self.path.exists()
+    }
+
+    /// Appends one summary.
     pub fn add(&mut self, step: u64, statistics: &Statistics) -> Result<()> {
         let mut values = Vec::new();
         for (tag, tally) in &statistics.0 {
             values.push(Value { tag: tag.clone(), scalar: Some(tally.value() as f32), ..Value::default() });
-            values.extend(histogram(&tally.samples).map(|histogram| Value {
-                tag: format!("{tag}_hist"),
-                histogram: Some(histogram),
-                ..Value::default()
-            }));
+            if let Some(histogram) = histogram(&tally.samples) {
+                values.push(Value {
+                    tag: format!("{tag}_hist"),
+                    histogram: Some(histogram),
+                    ..Value::default()
+                });
+            }
         }
         self.write(Event { step: step as i64, summary: Some(Summary { values }), ..Event::default() })
     }
@@ -116,10 +124,14 @@ fn masked_checksum(bytes: &[u8]) -> [u8; 4] {
 
 fn histogram(samples: &[f32]) -> Option<Histogram> {
     let values = || samples.iter().map(|&x| f64::from(x)).filter(|x| x.is_finite());
-    let (min, max) = (values().reduce(f64::min)?, values().reduce(f64::max)?);
+    let min = values().reduce(f64::min)?;
+    let max = values().reduce(f64::max)?;
     let mut buckets = vec![0.0; if max > min { BUCKETS } else { 1 }];
-    let (width, last) = ((max - min) / buckets.len() as f64, buckets.len() - 1);
-    values().for_each(|x| buckets[(((x - min) / width) as usize).min(last)] += 1.0);
+    let width = (max - min) / buckets.len() as f64;
+    let last = buckets.len() - 1;
+    for x in values() {
+        buckets[(((x - min) / width) as usize).min(last)] += 1.0;
+    }
     let limits = (1..=buckets.len()).map(|bucket| min + width * bucket as f64).collect();
     Some(Histogram {
         min,
@@ -132,13 +144,24 @@ fn histogram(samples: &[f32]) -> Option<Histogram> {
     })
 }
 
+pub(super) fn is_event_file(path: &Path) -> bool {
+    files::name_of(path).starts_with(PREFIX)
+}
+
+/// When `mlagents-learn` began this event file, in whole seconds since 1970. `None` for any other file.
+pub(super) fn begun_by_python(path: &Path) -> Option<u64> {
+    let name = files::name_of(path);
+    let rest = name.strip_prefix(PREFIX).filter(|rest| !rest.contains(OWN))?;
+    rest.split('.').next()?.parse().ok()
+}
+
 /// Each tag's steps and values.
 pub type Curves = BTreeMap<String, Vec<(i64, f32)>>;
 
 /// The scalars in a behaviour's folder, from either trainer. A resumed run replaces the steps it went over again.
 pub fn read_curves(folder: &Path) -> Result<Curves> {
     let mut curves = Curves::new();
-    for path in files::list(folder).iter().filter(|path| files::name_of(path).starts_with(PREFIX)) {
+    for path in files::list(folder).iter().filter(|path| is_event_file(path)) {
         add_curves(&files::read(path, MAX_FILE)?, &mut curves);
     }
     Ok(curves)

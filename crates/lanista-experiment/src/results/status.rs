@@ -1,7 +1,7 @@
 //! `training_status.json` and `timers.json`, for the tools that read them. Resuming a Lanista run needs neither.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use lanista_rl::{Checkpoint, Occasion, Statistics, Timings};
@@ -11,9 +11,11 @@ use serde_json::{Value, json};
 use crate::{Result, files};
 
 const MAX_BYTES: u64 = 64 << 20;
+const FILE: &str = "training_status.json";
 
+/// The contents of `training_status.json`.
+#[derive(Default)]
 pub struct Status {
-    path: PathBuf,
     /// By behaviour or parameter.
     sections: serde_json::Map<String, Value>,
 }
@@ -31,12 +33,11 @@ pub struct Entry {
 impl Status {
     /// Starts from what is in the folder of logs, if that can be read.
     pub fn open(logs: &Path) -> Status {
-        let path = logs.join("training_status.json");
-        let sections =
-            files::read(&path, MAX_BYTES).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        Status { path, sections: sections.unwrap_or_default() }
+        let bytes = files::read(&logs.join(FILE), MAX_BYTES).unwrap_or_default();
+        Status { sections: serde_json::from_slice(&bytes).unwrap_or_default() }
     }
 
+    /// Each parameter's lesson, as a [`Course`](lanista_rl::Course) holds it.
     pub fn lessons(&self) -> BTreeMap<String, (usize, f64)> {
         self.sections
             .iter()
@@ -46,36 +47,44 @@ impl Status {
             .collect()
     }
 
+    /// A behaviour's rating in self-play.
     pub fn elo(&self, behavior: &str) -> Option<f64> {
         self.sections.get(behavior)?.get("elo")?.as_f64()
     }
 
-    pub fn record(
-        &mut self,
-        behavior: &str,
-        entries: Vec<Entry>,
-        current: &Path,
-        checkpoint: &Checkpoint,
-    ) -> Result<()> {
-        let mut section = json!({"checkpoints": entries});
+    /// Takes in a behaviour's checkpoints, the last of which is `checkpoint`. What that does not mention stays.
+    pub fn record(&mut self, behavior: &str, entries: &[Entry], current: &Path, checkpoint: &Checkpoint) {
+        let section = self.section(behavior);
+        section["checkpoints"] = json!(entries);
         if let (Occasion::Final, Some(last)) = (checkpoint.occasion, entries.last()) {
             section["final_checkpoint"] =
                 json!(Entry { file_path: current.display().to_string(), ..last.clone() });
+        } else if let Some(keys) = section.as_object_mut() {
+            keys.shift_remove("final_checkpoint");
         }
-        checkpoint.state.progress.league.iter().for_each(|league| section["elo"] = json!(league.elo));
-        self.sections.extend(
-            checkpoint
-                .course
-                .lessons
-                .iter()
-                .map(|(name, (lesson, _))| (name.clone(), json!({"lesson_num": lesson}))),
-        );
-        self.sections.insert(behavior.to_owned(), section);
+        if let Some(league) = &checkpoint.state.progress.league {
+            section["elo"] = json!(league.elo);
+        }
+        for (name, (lesson, _)) in &checkpoint.course.lessons {
+            self.section(name)["lesson_num"] = json!(lesson);
+        }
         self.sections.insert(
             "metadata".into(),
             json!({"stats_format_version": "0.3.0", "lanista_version": env!("CARGO_PKG_VERSION")}),
         );
-        files::replace(&self.path, &serde_json::to_vec_pretty(&self.sections)?)
+    }
+
+    /// Writes the file into the folder of logs.
+    pub fn write(&self, logs: &Path) -> Result<()> {
+        files::replace(&logs.join(FILE), &serde_json::to_vec_pretty(&self.sections)?)
+    }
+
+    fn section(&mut self, name: &str) -> &mut Value {
+        let section = self.sections.entry(name).or_insert(Value::Null);
+        if !section.is_object() {
+            *section = json!({});
+        }
+        section
     }
 }
 
@@ -92,6 +101,7 @@ struct Gauge {
 }
 
 impl Gauges {
+    /// Takes in one summary.
     pub fn add(&mut self, behavior: &str, step: u64, is_training: bool, statistics: &Statistics) {
         let own = [("Step", step as f64), ("Is Training", is_training.into())]
             .map(|(tag, value)| (tag, value, value));
@@ -111,6 +121,7 @@ impl Gauges {
         }
     }
 
+    /// Writes `timers.json` into the folder of logs.
     pub fn write(&self, logs: &Path, elapsed: Duration, timings: Timings) -> Result<()> {
         let timer = |total: Duration| json!({"total": total.as_secs_f64(), "count": timings.exchanges, "self": total.as_secs_f64()});
         let mut saving = timer(timings.saving);

@@ -16,8 +16,9 @@ use lanista_unity::{ImageOrder, Unity};
 pub use self::export::parse_sensor;
 use crate::cli::{Cli, Command, Demo, Learn};
 use crate::config::{self, Config};
+use crate::results::layout;
 use crate::training::{self, Orders};
-use crate::{Result, console, devices, follower, game, recordings};
+use crate::{Result, console, devices, follower, game, recordings, restore};
 
 const DEMO_CONFIG: &str = include_str!("demo.yaml");
 
@@ -52,6 +53,9 @@ fn learn(flags: &Learn) -> Result<()> {
     let ranks = mpi.as_ref().map(|mpi| Ranks::new(mpi.communicator())).filter(|ranks| ranks.count > 1);
     let mut config = Config::load(flags.config.as_deref())?;
     flags.apply(&mut config);
+    if flags.config.is_none() && config.checkpoint_settings.resume {
+        config = own_config(config, flags, ranks.as_ref())?;
+    }
     let mut options = game::unity_options(&config, Some(&flags.game))?;
     if let Some(ranks) = &ranks {
         let launch = options
@@ -70,13 +74,40 @@ fn learn(flags: &Learn) -> Result<()> {
     };
     let start = |seed, logs: &Path| -> Result<Box<dyn game::Game>> {
         options.seed = seed;
-        options.launch.iter_mut().for_each(|launch| launch.log_folder = logs.to_owned());
+        if let Some(launch) = &mut options.launch {
+            launch.log_folder = logs.to_owned();
+        }
         Ok(Box::new(Unity::start(options)?))
     };
     match &ranks {
         Some(ranks) if ranks.own > 0 => follower::follow(config, orders, ranks, start),
         _ => training::train(config, orders, start),
     }
+}
+
+/// The settings that the resumed run was trained with, under the flags that gave `typed`.
+fn own_config(typed: Config, flags: &Learn, ranks: Option<&Ranks>) -> Result<Config> {
+    let run = &typed.checkpoint_settings;
+    let mut config = Config::default();
+    if ranks.is_none_or(|ranks| ranks.own == 0) {
+        config = restore::stored_config(&layout::run_path(&run.results_dir, &run.run_id)?)?;
+    }
+    // The other ranks need not share the first's disk.
+    if let Some(ranks) = ranks {
+        let own = (config.to_yaml()?, config.source);
+        let (yaml, source) = ranks.of_first("configuration", || own)?;
+        config = Config { source, ..Config::parse(yaml.as_bytes(), false).0? };
+    }
+    if let Some(source) = &config.source {
+        tracing::info!("No configuration file was given, so the settings are those of {}.", source.display());
+    }
+    flags.game.apply(&mut config);
+    config.checkpoint_settings = typed.checkpoint_settings;
+    config.always_deterministic = typed.always_deterministic;
+    for settings in config.behaviors.values_mut().chain(config.default_settings.as_mut()) {
+        settings.network_settings.deterministic |= typed.always_deterministic;
+    }
+    Ok(config)
 }
 
 fn demo(flags: &Demo) -> Result<()> {

@@ -10,16 +10,19 @@ use lanista_unity::Package;
 
 use crate::{Project, expect, fixture, walk};
 
-struct From(State, Arc<Mutex<Vec<Checkpoint>>>);
+struct StartFrom {
+    state: State,
+    saved: Arc<Mutex<Vec<Checkpoint>>>,
+}
 
-impl Hooks for From {
+impl Hooks for StartFrom {
     fn begin(&mut self, _: &str, _: &BehaviorSpec) -> Result<Recruit, Cause> {
-        let saved = self.1.clone();
+        let saved = self.saved.clone();
         let save: Save = Arc::new(move |checkpoint| {
             saved.lock().unwrap().push(checkpoint);
             Ok(())
         });
-        Ok(Recruit { save: Some(save), ..self.0.clone().into() })
+        Ok(Recruit { save: Some(save), ..self.state.clone().into() })
     }
 }
 
@@ -29,12 +32,14 @@ fn line(team: i32) -> Line {
 
 /// Learns for a fixed number of a fresh game's steps.
 fn go_on(state: State, course: Course) -> Checkpoint {
-    let (mut hooks, mut game) =
-        (From(state, Arc::default()), Playground::new(1).with(2, line(0)).with(2, line(1)));
+    let mut hooks = StartFrom { state, saved: Arc::default() };
+    let mut game = Playground::new(1).with(2, line(0)).with(2, line(1));
     let mut run = Run::new(RunOptions { course, ..RunOptions::default() });
-    (0..150).for_each(|_| run.advance(&mut game, &mut hooks).unwrap());
+    for _ in 0..150 {
+        run.advance(&mut game, &mut hooks).unwrap();
+    }
     run.finish().unwrap();
-    hooks.1.lock().unwrap().iter().rfind(|saved| saved.occasion == Occasion::Final).unwrap().clone()
+    hooks.saved.lock().unwrap().iter().rfind(|saved| saved.occasion == Occasion::Final).unwrap().clone()
 }
 
 #[test]
@@ -49,14 +54,16 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
         );
         let settings = Config::parse(yaml.as_bytes(), false).0.unwrap().settings_for("Line").unwrap();
         let fresh = || State::new(line(0).spec, settings.clone(), 1).unwrap();
-        let (middle, project) = (go_on(fresh(), Course::default()), Project::new(""));
+        let middle = go_on(fresh(), Course::default());
+        let project = Project::new("");
         let path = project.path("middle.safetensors");
-        let (header, mut loaded) =
-            (checkpoint::write(&path, "Line", Package::CURRENT, &middle).unwrap(), fresh());
-        lanista_experiment::origin::inherit(&mut loaded, &path, true).unwrap();
+        let header = checkpoint::write(&path, "Line", Package::CURRENT, &middle).unwrap();
+        let mut loaded = fresh();
+        lanista_experiment::restore::inherit(&mut loaded, &path, true).unwrap();
 
         let steps = middle.state.progress.cadence.optimizer_steps;
-        let (kept, loaded) = (go_on(middle.state, middle.course).state, go_on(loaded, header.course).state);
+        let kept = go_on(middle.state, middle.course).state;
+        let loaded = go_on(loaded, header.course).state;
         assert!(steps > 0 && kept.progress.cadence.optimizer_steps > steps, "{trainer}");
         assert_eq!(kept.progress, loaded.progress, "{trainer}");
         assert!(kept.weights == loaded.weights && kept.snapshots == loaded.snapshots, "{trainer}");
@@ -67,14 +74,15 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
 #[test]
 fn runs_in_format_1_open_whole_and_go_on() {
     for run in ["sac", "poca"] {
-        let (project, stored) = (Project::new(""), fixture("format-1").join(run));
+        let project = Project::new("");
+        let stored = fixture("format-1").join(run);
         std::fs::create_dir_all(project.path("results/ppo/Line")).unwrap();
         for file in walk(&stored.join("Line")) {
             std::fs::copy(&file, project.path("results/ppo/Line").join(file.file_name().unwrap())).unwrap();
         }
-        let kept = lanista_experiment::results::shelf::newest(&stored.join("Line")).unwrap().unwrap();
-        let (state, buffer) =
-            (project.newest("results/ppo/Line"), checkpoint::read_buffer(&kept.path, &kept.header).unwrap());
+        let kept = lanista_experiment::results::store::newest(&stored.join("Line")).unwrap().unwrap();
+        let state = project.newest("results/ppo/Line");
+        let buffer = checkpoint::read_buffer(&kept.path, &kept.header).unwrap();
         let squares = state
             .weights
             .iter()

@@ -5,16 +5,19 @@ mod commands;
 mod configs;
 mod devices;
 mod fuzz;
+mod history;
 mod kills;
 mod official;
 mod ranks;
 mod runs;
+mod sequences;
 
+use std::cell::Cell;
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use lanista_experiment::results::{checkpoint, shelf};
+use lanista_experiment::results::{checkpoint, store};
 use lanista_rl::State;
 
 const LANISTA: &str = env!("CARGO_BIN_EXE_lanista");
@@ -64,7 +67,7 @@ impl Project {
     }
 
     fn newest(&self, folder: &str) -> State {
-        checkpoint::read(&shelf::newest(&self.path(folder)).unwrap().unwrap().path).unwrap().1
+        checkpoint::read(&store::newest(&self.path(folder)).unwrap().unwrap().path).unwrap().1
     }
 
     /// Every file under a folder, with its contents.
@@ -91,13 +94,46 @@ fn expect(command: Command, status: i32, words: &str) {
     assert!(text.contains(words), "{words:?} is not in\n{text}");
 }
 
+/// The first of eight ports in a row that no other test uses, in this process or another.
+///
+/// Each test's thread holds a block of ports by listening on the block's first. The blocks lie below the range that
+/// systems hand out for outgoing connections.
 fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    const ROW: u16 = 8;
+    const ROWS: u16 = 8;
+    thread_local! {
+        static BLOCK: TcpListener = (20_000..30_000)
+            .step_by(usize::from(ROW * ROWS))
+            .find_map(|port| TcpListener::bind(("127.0.0.1", port)).ok())
+            .unwrap();
+        static LAST_ROW: Cell<u16> = const { Cell::new(0) };
+    }
+    let row = LAST_ROW.get() % (ROWS - 1) + 1;
+    LAST_ROW.set(row);
+    BLOCK.with(|first| first.local_addr().unwrap().port()) + row * ROW
+}
+
+/// Panics unless a stored file can be read as what its name says.
+#[track_caller]
+fn assert_reads(path: &Path, bytes: &[u8]) {
+    let outcome = match path.extension().and_then(|extension| extension.to_str()) {
+        Some("safetensors") => checkpoint::decode(bytes).map(drop),
+        Some("buffer") => checkpoint::decode_buffer(bytes).map(drop),
+        Some("onnx") => lanista_onnx::Model::from_bytes(bytes.to_vec())
+            .map(|model| assert!(!model.graph.outputs.is_empty()))
+            .map_err(Into::into),
+        Some("json") => serde_json::from_slice::<serde_json::Value>(bytes).map(drop).map_err(Into::into),
+        Some("yaml") => {
+            lanista_experiment::config::Config::parse(bytes, false).0.map(drop).map_err(Into::into)
+        }
+        _ => Ok(()),
+    };
+    assert!(outcome.is_ok(), "{}: {outcome:?}", path.display());
 }
 
 fn walk(path: &Path) -> Vec<PathBuf> {
     let Ok(entries) = path.read_dir() else {
-        return path.exists().then(|| path.to_owned()).into_iter().collect();
+        return if path.exists() { vec![path.to_owned()] } else { Vec::new() };
     };
     let mut paths: Vec<PathBuf> = entries.flat_map(|entry| walk(&entry.unwrap().path())).collect();
     paths.sort();
@@ -108,13 +144,11 @@ fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/program/fixtures").join(name)
 }
 
-/// The YAML files under a folder of the shared data, or none if that is not beside the project.
+/// The YAML files under a folder of the shared data, which must be beside the project.
 fn shared_configs(folder: &str) -> Vec<PathBuf> {
     let mut paths = walk(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data").join(folder));
     paths.retain(|path| path.extension().is_some_and(|own| own == "yaml"));
-    if paths.is_empty() {
-        eprintln!("skipped: there is no shared/data/{folder}");
-    }
+    assert!(!paths.is_empty(), "there is no shared/data/{folder} beside the project");
     paths
 }
 

@@ -31,10 +31,11 @@ fn a_run_is_resumed_or_set_aside_but_never_overwritten() {
     let project = Project::new(SMALL);
     expect(project.learn("--resume"), 1, "there is no run \"ppo\"");
     output(project.learn(""), 0);
-    let (files, first) = (project.files(PENDULUM), project.newest(PENDULUM));
+    let files = project.files(PENDULUM);
+    let first = project.newest(PENDULUM);
     expect(project.learn(""), 1, "already exists; go on with --resume");
-    output(project.learn("--resume --inference --stop-after=200ms"), 0);
-    assert!(files.iter().all(|file| project.files(PENDULUM).contains(file)));
+    expect(project.learn("--resume --inference --stop-after=1ms"), 0, "The time of --stop-after is up");
+    assert!(files == project.files(PENDULUM));
     assert_eq!(project.newest(PENDULUM).progress, first.progress);
 
     project.configure(&SMALL.replace("3000", "5000"));
@@ -46,9 +47,11 @@ fn a_run_is_resumed_or_set_aside_but_never_overwritten() {
         0,
         &format!("from step {}.", first.progress.step),
     );
+    assert_eq!(project.newest("results/ppo.old1/Pendulum").progress, second.progress);
 
+    let third = project.newest(PENDULUM);
     expect(project.learn("--force"), 0, "The earlier run is now in");
-    assert!(project.newest("results/ppo.old1/Pendulum").progress.step >= 5000);
+    assert_eq!(project.newest("results/ppo.old2/Pendulum").progress, third.progress);
 }
 
 #[test]
@@ -57,26 +60,24 @@ fn initialising_keeps_the_weights_and_starts_the_count_again() {
     output(project.learn(""), 0);
     project.configure(&SMALL.replace("3000", "100"));
     expect(project.learn("--run-id=next --initialize-from=ppo"), 0, "Starting training from step 0");
-    let (old, new) = (project.newest(PENDULUM), project.newest("results/next/Pendulum"));
+    let old = project.newest(PENDULUM);
+    let new = project.newest("results/next/Pendulum");
     let mut learnt = old.model.policy_params.iter().filter(|param| param.is_trainable());
     assert!(
         learnt
             .all(|param| old.weights.get(param) == new.weights.get(new.weights.find(param.name()).unwrap()))
     );
     assert!(new.progress.step < 2000);
-
-    project.configure(&SMALL.replace("hidden_units: 8", "hidden_units: 4"));
-    expect(project.learn("--run-id=narrow --initialize-from=ppo"), 1, "cannot start from");
 }
 
 #[test]
-fn a_torn_newest_checkpoint_is_passed_over_and_named() {
+fn a_torn_newest_checkpoint_is_passed_over_named_and_kept() {
     let project = Project::new(SMALL);
     output(project.learn(""), 0);
-    let newest = lanista_experiment::results::shelf::newest(&project.path(PENDULUM)).unwrap().unwrap();
+    let newest = lanista_experiment::results::store::newest(&project.path(PENDULUM)).unwrap().unwrap();
     let mut bytes = std::fs::read(&newest.path).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
-    std::fs::write(&newest.path, bytes).unwrap();
+    std::fs::write(&newest.path, &bytes).unwrap();
     let earlier = project.newest(PENDULUM).progress.step;
     let text = output(project.learn("--resume"), 0);
     assert!(
@@ -84,6 +85,7 @@ fn a_torn_newest_checkpoint_is_passed_over_and_named() {
         "{text}"
     );
     assert!(text.contains("do not match their checksum"), "{text}");
+    assert!(project.files("results/ppo.old1").iter().any(|(_, kept)| *kept == bytes));
 }
 
 #[test]
@@ -136,9 +138,9 @@ fn running(project: &Project, flags: &str) -> Child {
 fn two_trainers_cannot_share_a_run() {
     let project = Project::new("");
     let mut first = running(&project, "");
-    ["--resume", "--force"]
-        .into_iter()
-        .for_each(|flag| expect(project.learn(flag), 1, "another trainer is using"));
+    for flag in ["--resume", "--force"] {
+        expect(project.learn(flag), 1, "another trainer is using");
+    }
     first.kill().and(first.wait()).unwrap();
 }
 

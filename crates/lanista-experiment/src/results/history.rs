@@ -1,0 +1,220 @@
+//! A run's stored history, as one training sees it: where each behaviour starts, and where its results go.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use lanista_rl::{Course, Occasion, Save, State, Statistics, Timings};
+use lanista_unity::Package;
+
+use super::claim::Claim;
+use super::curves::CurveLog;
+use super::folder::{self, RunFolder};
+use super::layout::{self, LOGS, file_name_for};
+use super::recorder::{Recorder, Start};
+use super::status::Gauges;
+use super::store;
+use crate::config::Config;
+use crate::restore::{self, Choice, Earlier};
+use crate::{Result, bail, files, lock};
+
+/// The results folder of a run. It changes no stored file until a behaviour has trained a step.
+pub struct History {
+    config: Config,
+    path: PathBuf,
+    /// The run that is resumed or initialised from, if any.
+    earlier: Earlier,
+    export_to: Option<PathBuf>,
+    /// `None` in inference.
+    run: Option<Arc<Mutex<RunFolder>>>,
+    behaviors: BTreeMap<String, Output>,
+    logs: PathBuf,
+    wants_autosave: bool,
+}
+
+enum Output {
+    Training(Arc<Recorder>),
+    Watching(CurveLog),
+}
+
+impl History {
+    /// Checks that the run may be started, resumed or watched as `config` says, and locks it for training.
+    pub fn open(config: &Config, resume_from: &Choice, export_to: Option<&Path>) -> Result<History> {
+        let settings = &config.checkpoint_settings;
+        let run_id = &settings.run_id;
+        let path = layout::run_path(&settings.results_dir, run_id)?;
+        if settings.resume && !path.is_dir() {
+            bail!(
+                "there is no run {run_id:?} in {} to resume; check --run-id, or leave out --resume",
+                settings.results_dir.display()
+            );
+        }
+        let initial = restore::initial(config)?;
+        let claim = if settings.inference { None } else { Some(Claim::new(&path)?) };
+        if !settings.resume && !settings.force && folder::is_taken(&path) {
+            bail!(
+                "the run {run_id:?} already exists; go on with --resume, start over with --force, or choose another --run-id"
+            );
+        }
+        let mut earlier = if settings.resume { Earlier::find(&path, resume_from)? } else { initial };
+        // What is saved from here on must count as newer than everything there, even after going back.
+        for stored in layout::folders_in(&path).iter().flat_map(|folder| store::readable(folder)) {
+            earlier.course.serial = earlier.course.serial.max(stored.header.course.serial);
+        }
+
+        let mut run = None;
+        let mut logs = inference_folder(&path).join(LOGS);
+        if let Some(claim) = claim {
+            if let Some(export_to) = export_to {
+                files::create_folder(export_to)?;
+            }
+            let configuration = restore::with_absent_behaviors(config, &earlier).to_yaml()?;
+            run = Some(Arc::new(Mutex::new(RunFolder::open(claim, configuration, settings.resume))));
+            logs = path.join(LOGS);
+        } else if config.env_settings.env_path.is_some() {
+            files::create_folder(&logs)?;
+        }
+        Ok(History {
+            config: config.clone(),
+            path,
+            earlier,
+            export_to: export_to.map(Path::to_owned),
+            run,
+            behaviors: BTreeMap::new(),
+            logs,
+            wants_autosave: false,
+        })
+    }
+
+    /// The seed of the run that is resumed.
+    pub fn seed(&self) -> Option<i32> {
+        self.earlier.seed
+    }
+
+    /// The lessons, teams and count of checkpoints to go on from.
+    pub fn course(&self) -> &Course {
+        &self.earlier.course
+    }
+
+    /// The folder for the players' logs.
+    pub fn logs(&self) -> &Path {
+        &self.logs
+    }
+
+    /// Gives a behaviour's fresh `state` what it starts from, and returns what stores its checkpoints. That is `None`
+    /// in inference. `hyperparameters` is shown in TensorBoard.
+    ///
+    /// A behaviour may begin again once its last checkpoint is stored. It then goes on from that.
+    pub fn begin(
+        &mut self,
+        behavior: &str,
+        state: &mut State,
+        package: Package,
+        hyperparameters: String,
+    ) -> Result<Option<Save>> {
+        self.check_name(behavior)?;
+        let resumed = self.restore(behavior, state)?;
+        let Some(run) = &self.run else {
+            let curves = CurveLog::new(state.progress.step, hyperparameters);
+            self.behaviors.insert(behavior.to_owned(), Output::Watching(curves));
+            return Ok(None);
+        };
+        let export_to = self.export_to.clone();
+        let start =
+            Start { behavior, state, resumed: resumed.as_deref(), package, hyperparameters, export_to };
+        let recorder = Arc::new(Recorder::new(run, start)?);
+        self.behaviors.insert(behavior.to_owned(), Output::Training(recorder.clone()));
+        // Only the final save ends a run by failing. Until then training goes on, and the next save may succeed.
+        Ok(Some(Arc::new(move |checkpoint| match recorder.save(&checkpoint) {
+            Err(cause) if checkpoint.occasion != Occasion::Final => {
+                tracing::warn!("{cause}. Training goes on, and the next checkpoint tries again.");
+                Ok(())
+            }
+            outcome => outcome,
+        })))
+    }
+
+    /// Adds the summary for `step` to a behaviour's curves. `trained_steps` is the step that a checkpoint would have.
+    pub fn summarize(&mut self, behavior: &str, trained_steps: u64, step: u64, statistics: &Statistics) {
+        let outcome = match self.behaviors.get_mut(behavior) {
+            Some(Output::Training(recorder)) => {
+                recorder.summarize(trained_steps, step, statistics).map(|waits| self.wants_autosave |= waits)
+            }
+            Some(Output::Watching(curves)) => {
+                curves.push(step, statistics);
+                file_name_for(behavior)
+                    .and_then(|name| curves.flush(&inference_folder(&self.path).join(name)))
+            }
+            None => Ok(()),
+        };
+        if let Err(cause) = outcome {
+            tracing::warn!("{cause}.");
+        }
+    }
+
+    /// Whether the run should autosave at once, because the curves of a branch wait for its first checkpoint.
+    pub fn take_autosave_request(&mut self) -> bool {
+        std::mem::take(&mut self.wants_autosave)
+    }
+
+    /// Writes `timers.json`, if anything was trained.
+    pub fn write_timers(&self, gauges: &Gauges, elapsed: Duration, timings: Timings) -> Result<()> {
+        match self.run.as_deref().map(lock) {
+            Some(run) if run.is_written() => gauges.write(&run.path().join(LOGS), elapsed, timings),
+            _ => Ok(()),
+        }
+    }
+
+    /// Some file systems ignore case, and escaping can give two names one folder.
+    fn check_name(&self, behavior: &str) -> Result<()> {
+        let name = file_name_for(behavior)?.to_lowercase();
+        for other in self.behaviors.keys().filter(|other| *other != behavior) {
+            if file_name_for(other)?.to_lowercase() == name {
+                bail!(
+                    "its files could not be told from those of {other:?}; give one of them another Behavior Name"
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads what a behaviour starts from. Returns the checkpoint if that is one of this run's, and is resumed.
+    fn restore(&self, behavior: &str, state: &mut State) -> Result<Option<PathBuf>> {
+        // While this is held, no other behaviour can set anything aside.
+        let run = self.run.as_deref().map(lock);
+        let name = file_name_for(behavior)?;
+        let folder = run.as_ref().map_or(self.path.as_path(), |run| run.path()).join(&name);
+        let earlier = self.earlier.checkpoint_of(behavior);
+        let resumed = if run.as_ref().is_some_and(|run| run.has_admitted(&name)) {
+            restore::choose(&folder, &Choice::Newest)?
+        } else {
+            earlier.filter(|_| self.config.checkpoint_settings.resume).map(Path::to_owned)
+        };
+        if let Some(path) = &resumed {
+            tracing::info!("Resuming from {}.", folder.display());
+            restore::inherit(state, path, true)?;
+            self.earlier.complete(behavior, path, state);
+            tracing::info!("Resuming training from step {}.", state.progress.step);
+            tracing::info!("The checkpoint in use is {}.", path.display());
+            return Ok(resumed);
+        }
+
+        let as_it_was = |path: &Path| run.as_ref().map_or(path.to_owned(), |run| run.as_it_was(path));
+        let given = restore::init_path(&state.model.settings, behavior, &self.earlier.run, as_it_was)?;
+        match given.or(earlier.map(as_it_was)) {
+            Some(path) => {
+                tracing::info!("Initializing from {}.", path.display());
+                restore::inherit(state, &path, false)?;
+                tracing::info!("Starting training from step 0 and saving to {}.", folder.display());
+            }
+            None => restore::explain_fresh_start(&self.config, &self.earlier, behavior)?,
+        }
+        Ok(None)
+    }
+}
+
+/// Where watching a run puts its curves and logs, so that the run's own stay as they are.
+fn inference_folder(run: &Path) -> PathBuf {
+    layout::sibling(run, "inference")
+}

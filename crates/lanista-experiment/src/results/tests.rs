@@ -1,0 +1,255 @@
+//! Saving through [`History`], with checkpoints made by hand and file operations that fail on cue.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use lanista_games::Line;
+use lanista_rl::{Checkpoint, Course, Occasion, Save, Score, SensorKind, State, Statistics, Trajectory};
+use lanista_unity::Package;
+
+use super::{History, aside, checkpoint, events, layout, store};
+use crate::config::Config;
+use crate::restore::{self, Choice};
+use crate::{Result, files};
+
+const CONFIG: &str = "default_settings: {trainer_type: sac, keep_checkpoints: 1, \
+    hyperparameters: {save_replay_buffer: true}, network_settings: {hidden_units: 4}}";
+
+/// One command's training of the behaviour `B` in the run `ppo`.
+struct Training {
+    history: History,
+    state: State,
+    course: Course,
+    save: Save,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    New,
+    Resume,
+    ResumeFromBest,
+    Force,
+}
+
+fn fresh_state(values: usize) -> State {
+    let settings = Config::parse(CONFIG.as_bytes(), false).0.unwrap().settings_for("B").unwrap();
+    State::new(Line::new(&[SensorKind::Vector { len: values }], 1, 0).spec, settings, 1).unwrap()
+}
+
+impl Training {
+    fn start(results: &Path, way: Way) -> Training {
+        let mut config = Config::parse(CONFIG.as_bytes(), false).0.unwrap();
+        config.checkpoint_settings.results_dir = results.to_owned();
+        config.checkpoint_settings.resume = matches!(way, Way::Resume | Way::ResumeFromBest);
+        config.checkpoint_settings.force = matches!(way, Way::Force);
+        let choice = if let Way::ResumeFromBest = way { Choice::Best } else { Choice::Newest };
+        let mut history = History::open(&config, &choice, None).unwrap();
+        let mut state = fresh_state(2);
+        let save = history.begin("B", &mut state, Package::CURRENT, String::new()).unwrap().unwrap();
+        Training { course: history.course().clone(), history, state, save }
+    }
+
+    fn checkpoint(&mut self, step: u64, occasion: Occasion) -> Checkpoint {
+        self.course.serial += 1;
+        self.state.progress.step = step;
+        let bias = self.state.weights.find("actor/mlp/0/bias").unwrap().clone();
+        self.state.weights.get_mut(&bias).values_mut()[0] = self.course.serial as f32;
+        let trajectory = Trajectory { rewards: vec![step as f32], ..Trajectory::default() };
+        let state = State { buffer: vec![Arc::new(trajectory.into())], ..self.state.clone() };
+        Checkpoint { state, course: self.course.clone(), occasion, reward: None }
+    }
+
+    fn save(&mut self, step: u64, occasion: Occasion) -> Result<()> {
+        let checkpoint = self.checkpoint(step, occasion);
+        (self.save)(checkpoint)
+    }
+
+    fn save_best(&mut self, step: u64, lessons_passed: usize, value: f64) {
+        self.state.progress.best = Some(Score { lessons_passed, value });
+        self.save(step, Occasion::Best).unwrap();
+    }
+}
+
+fn names(folder: &Path) -> Vec<String> {
+    let all = files::list(folder)
+        .into_iter()
+        .filter(|path| !events::is_event_file(path) && !layout::is_buffer(path));
+    all.map(|path| files::name_of(&path)).collect()
+}
+
+fn contents(folder: &Path) -> Vec<Vec<u8>> {
+    aside::files_of(folder).iter().map(|path| std::fs::read(path).unwrap()).collect()
+}
+
+fn newest(results: &Path) -> (PathBuf, State) {
+    let path = store::newest(&results.join("ppo/B")).unwrap().unwrap().path;
+    let any = fresh_state(2);
+    let state = restore::load(&path, &any.model.spec, &any.model.settings, true).unwrap();
+    (path, state)
+}
+
+#[test]
+fn a_fault_at_any_file_operation_leaves_the_run_resumable_and_the_other_line_whole() {
+    for way in [Way::Resume, Way::ResumeFromBest, Way::Force] {
+        let mut resumed_at = Vec::new();
+        for operations in 0.. {
+            let results = tempfile::tempdir().unwrap();
+            let mut first = Training::start(results.path(), Way::New);
+            first.save_best(1, 0, 0.0);
+            first.save(2, Occasion::Final).unwrap();
+            drop(first);
+            let before = contents(&results.path().join("ppo"));
+
+            let mut second = Training::start(results.path(), way);
+            files::OPERATIONS_LEFT.set(operations);
+            _ = second.save(3, Occasion::Final);
+            let is_complete = files::OPERATIONS_LEFT.replace(usize::MAX) > 0;
+
+            let (_, state) = newest(results.path());
+            resumed_at.push(state.progress.step);
+            if let Way::Resume = way {
+                assert_eq!(state.buffer.len(), 1, "after {operations} operations");
+                lanista_onnx::Model::from_bytes(std::fs::read(results.path().join("ppo/B.onnx")).unwrap())
+                    .unwrap();
+            } else {
+                let kept = if state.progress.step == 2 { "ppo" } else { "ppo.old1" };
+                assert!(
+                    contents(&results.path().join(kept)) == before,
+                    "{way:?}, after {operations} operations"
+                );
+            }
+            if is_complete {
+                break;
+            }
+        }
+        assert!(
+            resumed_at.is_sorted() && resumed_at[0] == 2 && resumed_at.ends_with(&[3; 20]),
+            "{resumed_at:?}"
+        );
+    }
+}
+
+#[test]
+fn the_weights_and_models_survive_a_buffer_that_cannot_be_written() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    training.save(1, Occasion::Scheduled).unwrap();
+    let last = training.checkpoint(2, Occasion::Final);
+    let elsewhere = tempfile::tempdir().unwrap();
+    let sum = checkpoint::write_buffer(&elsewhere.path().join("B"), &last.state.buffer).unwrap();
+    std::fs::create_dir(results.path().join(format!("ppo/B/{sum:08x}.buffer"))).unwrap();
+    (training.save)(last).unwrap();
+
+    let (path, state) = newest(results.path());
+    assert_eq!(state.progress.step, 2);
+    assert_eq!(state.buffer[0].trajectory.rewards, [1.0]);
+    let [numbered, current] = [layout::model_of(&path), results.path().join("ppo/B.onnx")].map(std::fs::read);
+    assert_eq!(numbered.unwrap(), current.unwrap());
+}
+
+#[test]
+fn a_step_that_is_saved_again_without_its_buffer_keeps_it() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    for with_buffer in [false, true, false] {
+        let mut checkpoint = training.checkpoint(1, Occasion::Final);
+        checkpoint.state.buffer.truncate(usize::from(with_buffer));
+        (training.save)(checkpoint).unwrap();
+    }
+    assert_eq!(newest(results.path()).1.buffer.len(), 1);
+}
+
+#[test]
+fn pruning_spares_foreign_files_and_autosaves_push_nothing_out() {
+    let results = tempfile::tempdir().unwrap();
+    let folder = results.path().join("ppo/B");
+    let mut training = Training::start(results.path(), Way::New);
+    training.save(7, Occasion::Scheduled).unwrap();
+    for name in ["B-8.pt", "B-8.onnx", "notes.buffer", "B-0.safetensors"] {
+        std::fs::write(folder.join(name), "theirs").unwrap();
+    }
+    for step in [8, 9, 9] {
+        training.save(step, Occasion::Scheduled).unwrap();
+    }
+    for step in 10..13 {
+        training.save(step, Occasion::Precaution).unwrap();
+    }
+    let autosaves = ["B-11.auto.safetensors", "B-12.auto.safetensors"];
+    let others = ["B-8.onnx", "B-8.pt", "B-9.onnx", "B-9.safetensors", "notes.buffer"];
+    assert_eq!(names(&folder), [&["B-0.safetensors"], &autosaves[..], &others].concat());
+    assert_eq!(files::list(&folder).iter().filter(|path| layout::is_buffer(path)).count(), 2);
+    assert_eq!(std::fs::read(folder.join("B-8.onnx")).unwrap(), b"theirs");
+}
+
+#[test]
+fn non_finite_weights_are_never_written() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    let bias = training.state.weights.find("actor/mlp/0/bias").unwrap().clone();
+    training.state.weights.get_mut(&bias).values_mut()[3] = f32::NAN;
+    let error = training.save(1, Occasion::Final).unwrap_err().to_string();
+    assert!(error.starts_with("actor/mlp/0/bias is NaN or infinite"), "{error}");
+    assert!(files::list(&results.path().join("ppo/B")).is_empty());
+}
+
+#[test]
+fn a_best_gives_way_only_to_a_better_under_the_same_conditions() {
+    let results = tempfile::tempdir().unwrap();
+    let folder = results.path().join("ppo/B");
+    let mut training = Training::start(results.path(), Way::New);
+    training.save_best(1, 0, 1.0);
+    training.save_best(2, 0, 2.0);
+    let former = std::fs::read(folder.join("best.onnx")).unwrap();
+    training.save_best(3, 1, 9.0);
+    assert_eq!(names(&folder), ["best.2.onnx", "best.2.safetensors", "best.onnx", "best.safetensors"]);
+    assert_eq!(std::fs::read(folder.join("best.2.onnx")).unwrap(), former);
+    assert_eq!(checkpoint::read_header(&layout::best_path(&folder)).unwrap().progress.step, 3);
+}
+
+#[test]
+fn a_behaviour_that_begins_again_with_more_sensors_goes_on_as_a_branch() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    training.save_best(4, 0, 1.0);
+    training.save(5, Occasion::Final).unwrap();
+    let before = contents(&results.path().join("ppo"));
+
+    let mut spec = training.state.model.spec.clone();
+    spec.sensors.push(lanista_rl::Sensor::new(SensorKind::Vector { len: 3 }));
+    training.state = State::new(spec, training.state.model.settings.clone(), 1).unwrap();
+    let save = training.history.begin("B", &mut training.state, Package::CURRENT, String::new());
+    training.save = save.unwrap().unwrap();
+    assert!(training.state.progress.step == 5 && training.state.progress.best.is_none());
+    training.history.summarize("B", 6, 7, &Statistics::default());
+    assert!(training.history.take_autosave_request());
+    training.save_best(6, 0, -1.0);
+
+    assert!(contents(&results.path().join("ppo.old1")) == before);
+    assert_eq!(
+        names(&results.path().join("ppo/B")),
+        ["B-6.auto.safetensors", "best.onnx", "best.safetensors"]
+    );
+}
+
+/// Windows does not let a folder with an open file be moved.
+#[cfg(unix)]
+#[test]
+fn a_folder_that_was_moved_is_made_again_unless_another_run_has_its_name() {
+    let root = tempfile::tempdir().unwrap();
+    let results = root.path().join("results");
+    let mut training = Training::start(&results, Way::New);
+    training.save(1, Occasion::Scheduled).unwrap();
+    std::fs::rename(&results, root.path().join("moved")).unwrap();
+    training.save(2, Occasion::Scheduled).unwrap();
+    for file in ["B.onnx", "B/B-2.safetensors", "configuration.yaml", "run_logs/training_status.json"] {
+        assert!(results.join("ppo").join(file).exists(), "{file}");
+    }
+    assert!(files::list(&results.join("ppo/B")).iter().any(|path| events::is_event_file(path)));
+    assert!(super::claim::Claim::new(&results.join("ppo")).is_err());
+
+    std::fs::remove_dir_all(&results).unwrap();
+    Training::start(&results, Way::New).save(3, Occasion::Final).unwrap();
+    let others = contents(&results.join("ppo"));
+    training.save(3, Occasion::Final).unwrap();
+    assert!(others == contents(&results.join("ppo")) && results.join("ppo.moved1/B.onnx").exists());
+}
