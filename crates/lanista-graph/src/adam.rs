@@ -20,8 +20,7 @@ impl Adam {
     pub fn new(weights: &mut Weights, name: &str, params: &[Param]) -> Adam {
         let params: Vec<Param> = params.iter().filter(|param| param.is_trainable()).cloned().collect();
         let mut pair = |of: &str, shape: &[usize]| {
-            ["m", "v"]
-                .map(|moment| weights.declare(format!("{name}/{moment}/{of}"), Tensor::zeros(shape), false))
+            ["m", "v"].map(|moment| weights.scope(0).at(name).at(moment).state(of, shape, 0.0))
         };
         let moments = params.iter().map(|param| pair(param.name(), param.shape())).collect();
         Adam { corrections: pair("correction", &[]), params, moments }

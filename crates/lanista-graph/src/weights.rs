@@ -45,9 +45,15 @@ impl Param {
 pub struct Weights {
     params: Arc<Vec<Param>>,
     tensors: Vec<Option<Tensor>>,
+    shapes_only: bool,
 }
 
 impl Weights {
+    /// Weights whose parameters are declared without values, to learn a model's size before allocating it.
+    pub fn shapes_only() -> Weights {
+        Weights { shapes_only: true, ..Weights::default() }
+    }
+
     /// A place to declare parameters. Each one's initial value depends only on `seed` and its name.
     pub fn scope(&mut self, seed: u64) -> Scope<'_> {
         Scope { weights: self, key: NoiseKey::new(seed), path: String::new() }
@@ -58,11 +64,21 @@ impl Weights {
     /// # Panics
     /// If the name is taken.
     pub fn declare(&mut self, name: String, value: Tensor, trainable: bool) -> Param {
-        assert!(self.find(&name).is_none(), "the parameter {name} is declared twice");
         let shape = value.shape().to_vec();
+        self.declare_with(name, shape, trainable, || value)
+    }
+
+    pub(crate) fn declare_with(
+        &mut self,
+        name: String,
+        shape: Vec<usize>,
+        trainable: bool,
+        value: impl FnOnce() -> Tensor,
+    ) -> Param {
+        assert!(self.find(&name).is_none(), "the parameter {name} is declared twice");
         let param = Param(Arc::new(Declaration { index: self.params.len(), name, shape, trainable }));
         Arc::make_mut(&mut self.params).push(param.clone());
-        self.tensors.push(Some(value));
+        self.tensors.push(if self.shapes_only { None } else { Some(value()) });
         param
     }
 
@@ -128,7 +144,8 @@ impl Weights {
 
     /// A snapshot of just `params`, which keeps no other tensor alive.
     pub fn only(&self, params: &[Param]) -> Weights {
-        let mut subset = Weights { params: self.params.clone(), tensors: vec![None; self.tensors.len()] };
+        let tensors = vec![None; self.tensors.len()];
+        let mut subset = Weights { params: self.params.clone(), tensors, ..*self };
         subset.copy_from(self, params);
         subset
     }
@@ -174,14 +191,15 @@ impl Scope<'_> {
         let fan_in = shape.iter().rev().skip(1).product::<usize>() as f32;
         let normal = |deviation: f32, i| deviation * key.sample(Distribution::Normal, i);
         let uniform = |bound: f32, i| bound * (2.0 * key.sample(Distribution::Uniform, i) - 1.0);
-        let value = Tensor::from_fn(shape, |i| match init {
+        let element = |i| match init {
             Init::Constant(value) => value,
             Init::Normal(deviation) => normal(deviation, i as u64),
             Init::Uniform(bound) => uniform(bound, i as u64),
             Init::He(gain) => normal(gain / fan_in.sqrt(), i as u64),
             Init::Xavier(gain) => uniform(gain * (6.0 / (fan_in + fan_out)).sqrt(), i as u64),
-        });
-        self.param_from(name, value)
+        };
+        let name = format!("{}{name}", self.path);
+        self.weights.declare_with(name, shape.to_vec(), true, || Tensor::from_fn(shape, element))
     }
 
     /// A trainable parameter with a given first value.
@@ -191,6 +209,7 @@ impl Scope<'_> {
 
     /// State that gradients do not move, filled with `value`.
     pub fn state(&mut self, name: &str, shape: &[usize], value: f32) -> Param {
-        self.weights.declare(format!("{}{name}", self.path), Tensor::from_fn(shape, |_| value), false)
+        let name = format!("{}{name}", self.path);
+        self.weights.declare_with(name, shape.to_vec(), false, || Tensor::from_fn(shape, |_| value))
     }
 }
