@@ -36,8 +36,7 @@ pub fn parse(text: &str) -> Result<Device, String> {
     match Name::parse(text)? {
         Name::Listed(device) => Ok(device),
         Name::OfVendor(vendor, index) => {
-            let hardware = Adapter::all().into_iter().filter(|adapter| !adapter.is_software());
-            let vendors: Vec<Vendor> = hardware.map(|adapter| adapter.vendor()).collect();
+            let vendors: Vec<Vendor> = Adapter::all().iter().map(Adapter::vendor).collect();
             let is_restricted = std::env::var_os(VISIBLE).is_some();
             position_of(vendor, index, &vendors, is_restricted)
                 .map(Device::Gpu)

@@ -79,9 +79,9 @@ fn a_large_weight_steps_the_same_in_strips(back_end: BackEnd) {
     }
 }
 
-#[test]
-fn rounding_moves_only_gradients_only_where_offered_and_by_under_half_a_percent() {
-    let is_offered = Instructions::default().can_round_gradients();
+/// How far rounding moves each gradient of some networks, as a share of its length. It must not move their values.
+fn rounding_errors(instructions: Instructions) -> Vec<f64> {
+    let mut errors = Vec::new();
     for (images, channels, hidden, outputs) in [(101, 3, 67, 131), (64, 16, 128, 300), (531, 1, 600, 65)] {
         let graph = Graph::training();
         let shapes =
@@ -94,20 +94,30 @@ fn rounding_moves_only_gradients_only_where_offered_and_by_under_half_a_percent(
         let program = graph.finish(&results).unwrap();
         let inputs = [0, 1, 2, 3].map(|at| wave(&shapes[at], at));
         let [exact, rounded] = [false, true].map(|round_gradients| {
-            run(
-                &mut Executor::with_options(&program, Options { round_gradients, ..Options::default() }),
-                &inputs,
-                4,
-            )
+            let options = Options { round_gradients, instructions, ..Options::default() };
+            run(&mut Executor::with_options(&program, options), &inputs, 4)
         });
         assert_eq!(exact[0], rounded[0]);
         for (exact, rounded) in exact.iter().zip(&rounded).skip(1) {
             let squares = |f: fn(f64, f64) -> f64| {
                 exact.iter().zip(rounded).map(|(&a, &b)| f(a.into(), b.into()).powi(2)).sum::<f64>()
             };
-            let error = (squares(|a, b| a - b) / squares(|a, _| a)).sqrt();
-            assert_eq!(error > 0.0, is_offered);
-            assert!(error < 5e-3, "{error}");
+            errors.push((squares(|a, b| a - b) / squares(|a, _| a)).sqrt());
         }
     }
+    errors
+}
+
+#[test]
+fn rounding_moves_nothing_where_it_is_not_offered() {
+    let without = Instructions::available().into_iter().find(|set| !set.can_round_gradients()).unwrap();
+    assert_eq!(rounding_errors(without), [0.0; 9]);
+}
+
+#[test]
+#[ignore = "needs an AMD processor with AVX-512 BF16"]
+fn bfloat16_moves_only_gradients_and_by_under_half_a_percent() {
+    assert!(Instructions::default().can_round_gradients(), "this processor does not round gradients");
+    let errors = rounding_errors(Instructions::default());
+    assert!(errors.iter().all(|&error| error > 0.0 && error < 5e-3), "{errors:?}");
 }

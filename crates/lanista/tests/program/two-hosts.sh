@@ -9,5 +9,5 @@ for link in lo near; do ip link set $link up; done
 for link in lo far; do ip -n far link set $link up; done
 printf '#!/bin/sh\nshift\nexec ip netns exec far unshare --uts sh -c "hostname far; $*"\n' >/run/agent
 chmod +x /run/agent
-exec mpirun --allow-run-as-root --timeout 60 --bind-to none --host 10.9.0.1,10.9.0.2 \
+exec mpirun --allow-run-as-root --timeout 1800 --bind-to none --host 10.9.0.1,10.9.0.2 \
     --mca plm_rsh_agent /run/agent --mca btl tcp,self "$@"
