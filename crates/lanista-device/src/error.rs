@@ -7,7 +7,14 @@ use std::error::Error;
 pub enum RunError {
     /// An input's length does not fit its shape.
     #[error("input {name} has {length} elements, which does not fit its shape {shape} and the other inputs")]
-    InputLength { name: String, length: usize, shape: String },
+    InputLength {
+        /// The input's name.
+        name: String,
+        /// How many elements it was given.
+        length: usize,
+        /// The shape that it was declared with.
+        shape: String,
+    },
     /// The weights have no value for the parameter of this name.
     #[error("the weights lack the parameter {0}")]
     MissingParam(String),
@@ -19,10 +26,20 @@ pub enum RunError {
     Indivisible,
     /// An index into rows is out of range, or not a whole number.
     #[error("{index} is not the index of one of {rows} rows")]
-    Index { index: f32, rows: usize },
+    Index {
+        /// The index that was given.
+        index: f32,
+        /// How many rows there are.
+        rows: usize,
+    },
     /// The GPU could not be opened, is too small, or was lost. The caller's weights are unchanged.
     #[error("the GPU {name} failed: {cause}")]
-    Gpu { name: String, cause: String },
+    Gpu {
+        /// The adapter's name.
+        name: String,
+        /// What the driver reported.
+        cause: String,
+    },
     /// The all-reduce failed.
     #[error("{0}")]
     Replicas(Box<dyn Error + Send + Sync>),

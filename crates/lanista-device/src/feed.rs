@@ -104,7 +104,9 @@ impl Feed {
             None => {
                 let key = self.noise.with(stream as u64).with(self.runs);
                 let positions = (self.first_row * width) as u64..;
-                out.iter_mut().zip(positions).for_each(|(value, at)| *value = key.sample(distribution, at));
+                for (value, at) in out.iter_mut().zip(positions) {
+                    *value = key.sample(distribution, at);
+                }
             }
         }
     }

@@ -174,13 +174,17 @@ impl Engine {
         state.phase = Phase::Draining;
         let (mut state, _) = self.wait_until(state, None, |state| self.is_empty(state));
         state.phase = Phase::Joining;
-        state.pools.iter().for_each(|pool| pool.wake.notify_all());
+        for pool in &state.pools {
+            pool.wake.notify_all();
+        }
         let threads = std::mem::take(&mut state.threads);
         let marks = state.schedule.frontier.clone();
         drop(state);
         let synchronized = synchronize(&marks);
         // A worker catches its operations' panics, so there is nothing to learn from joining it.
-        threads.into_iter().for_each(|thread| drop(thread.join()));
+        for thread in threads {
+            drop(thread.join());
+        }
 
         let mut state = self.state();
         let retired = (std::mem::take(&mut state.pools), std::mem::take(&mut state.events));

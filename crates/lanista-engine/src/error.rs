@@ -20,7 +20,10 @@ pub enum Error {
     Failed(Vec<Arc<Failure>>),
     /// A wait ended before these operations did.
     #[error("timed out with these still running: {}", running.join(", "))]
-    TimedOut { running: Vec<String> },
+    TimedOut {
+        /// Their names.
+        running: Vec<String>,
+    },
     /// An operation made a call that could block its own worker for ever.
     #[error("an operation cannot wait for the engine that runs it; declare the variable instead")]
     WaitInsideOperation,

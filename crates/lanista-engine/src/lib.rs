@@ -8,7 +8,8 @@
 //! use lanista_engine::{Config, Device, Engine, Lane, Task};
 //!
 //! let engine = Engine::new(Config::default());
-//! let (text, variable) = (Arc::new(Mutex::new(String::new())), engine.variable());
+//! let text = Arc::new(Mutex::new(String::new()));
+//! let variable = engine.variable();
 //! for (word, device) in [("in ", Device::Cpu(0)), ("order", Device::Cpu(1))] {
 //!     let text = text.clone();
 //!     engine.push(Task::on(device).lane(Lane::Copy).writes(variable), move |_| {
@@ -25,6 +26,8 @@
 //! An operation that fails or panics marks the variables it writes. Later operations that touch one are
 //! skipped and pass the mark on, while unrelated work continues. The first wait that meets a failure returns
 //! it and clears it everywhere. [`Engine::wait_all`] and [`Engine::stop`] return every one not yet reported.
+
+#![warn(missing_docs)]
 
 mod bulk;
 mod engine;

@@ -168,7 +168,9 @@ impl Shared {
             let awake = state.pools.iter().filter(|pool| pool.started > 0 && pool.asleep == pool.waking);
             inbox.awake.extend(awake.map(|pool| pool.key));
         }
-        arrivals.drain(..).for_each(|(task, work)| state.schedule.admit(task, work));
+        for (task, work) in arrivals.drain(..) {
+            state.schedule.admit(task, work);
+        }
         state.arrivals = arrivals;
         self.hand_out(state, None);
     }

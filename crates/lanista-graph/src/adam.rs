@@ -1,6 +1,6 @@
 //! Adam (Kingma and Ba, 2015), traced as graph so that it fuses and runs on any back end.
 
-use crate::{Param, Tensor, Value, Weights};
+use crate::{Param, Value, Weights};
 
 const BETAS: [f64; 2] = [0.9, 0.999];
 const EPSILON: f32 = 1e-8;

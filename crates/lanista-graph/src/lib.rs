@@ -23,6 +23,8 @@
 //! # Ok::<(), lanista_graph::TraceError>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod adam;
 mod gradient;
 mod graph;

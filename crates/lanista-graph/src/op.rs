@@ -4,6 +4,7 @@ use crate::{Dim, Param, Tensor};
 
 /// What a node computes.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each variant explains its fields")]
 pub enum Op {
     /// The program's input of this position.
     Input(usize),

@@ -139,7 +139,9 @@ impl Weights {
 
     /// Takes the values of `params` from another clone.
     pub fn copy_from(&mut self, source: &Weights, params: &[Param]) {
-        params.iter().for_each(|param| self.set(param, source.get(param).clone()));
+        for param in params.iter() {
+            self.set(param, source.get(param).clone());
+        }
     }
 
     /// A snapshot of just `params`, which keeps no other tensor alive.
@@ -152,7 +154,9 @@ impl Weights {
 
     /// Lets go of `params`, so that a clone which shared them can write them without copying.
     pub fn remove(&mut self, params: &[Param]) {
-        params.iter().for_each(|param| self.tensors[param.index()] = None);
+        for param in params.iter() {
+            self.tensors[param.index()] = None;
+        }
     }
 }
 

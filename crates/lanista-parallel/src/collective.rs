@@ -9,19 +9,37 @@ use lanista_graph::{Buffer, Weights};
 pub enum Error {
     /// A replica returned an error or panicked.
     #[error("replica {replica} failed: {cause}")]
-    Failed { replica: String, cause: Cause },
+    Failed {
+        /// Its rank and device.
+        replica: String,
+        /// Its own error.
+        cause: Cause,
+    },
     /// A replica ended while the others still needed it.
     #[error("replica {replica} left before the others were done")]
-    Left { replica: String },
+    Left {
+        /// Its rank, and its device if it is a thread.
+        replica: String,
+    },
     /// The `missing` replicas did not make this call in time.
     #[error("timed out in {call}, waiting for {}", missing.join(", "))]
-    TimedOut { call: String, missing: Vec<String> },
+    TimedOut {
+        /// The call's tag.
+        call: String,
+        /// The replicas that did not make it.
+        missing: Vec<String>,
+    },
     /// The replicas' calls do not pair up.
     #[error("the replicas made different calls: {0}")]
     Mismatch(String),
     /// The source of batches failed.
     #[error("batch {index} could not be loaded: {cause}")]
-    Source { index: usize, cause: String },
+    Source {
+        /// The batch's position in the source.
+        index: usize,
+        /// What is wrong with it.
+        cause: String,
+    },
 }
 
 /// How an all-reduce combines elements. On zeros and ones, `Min` is "and" and `Max` is "or".
@@ -36,7 +54,10 @@ pub enum Reduce {
     /// The largest.
     Max,
     /// The mean, with this replica counting for this many samples. With none, its values are not read.
-    Mean { samples: usize },
+    Mean {
+        /// How many samples this member's values stand for.
+        samples: usize,
+    },
 }
 
 /// One replica's end of a group. Every member must make the same calls in the same order.
@@ -124,7 +145,9 @@ impl Reduce {
             |samples| if let Reduce::Mean { .. } = self { samples as f32 / total as f32 } else { 1.0 };
         let Some((first, samples)) = present.next() else { return out.fill(0.0) };
         let weight = share(samples);
-        out.iter_mut().zip(first).for_each(|(out, x)| *out = x * weight);
+        for (out, x) in out.iter_mut().zip(first) {
+            *out = x * weight;
+        }
         for (part, samples) in present {
             let pairs = out.iter_mut().zip(part);
             let weight = share(samples);
@@ -136,7 +159,9 @@ impl Reduce {
             }
         }
         if scale != 1.0 {
-            out.iter_mut().for_each(|out| *out *= scale);
+            for out in out.iter_mut() {
+                *out *= scale;
+            }
         }
     }
 }

@@ -68,7 +68,9 @@ impl Batch {
         let rows = parts.iter().map(|(_, range)| range.len()).sum();
         let resized = |batch: &Batch| {
             let mut shapes = shapes(&batch.tensors);
-            shapes.iter_mut().for_each(|shape| shape[axis] = rows);
+            for shape in shapes.iter_mut() {
+                shape[axis] = rows;
+            }
             shapes
         };
         let joined = resized(&parts[0].0);
@@ -122,7 +124,9 @@ impl Dealer<'_> {
             Stop::Source(cause) => Error::Source { index: self.read, cause: cause.to_string() },
             Stop::Left(replica) => Error::Left { replica: self.hub.name(*replica) },
         };
-        self.queues.iter().for_each(|queue| drop(queue.send(Err(reason()))));
+        for queue in &self.queues {
+            drop(queue.send(Err(reason())));
+        }
         // Replicas that all stop early together have done nothing wrong.
         if let Stop::Source(_) = stop { Err(reason()) } else { Ok(()) }
     }

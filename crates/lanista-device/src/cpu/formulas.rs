@@ -59,7 +59,9 @@ pub fn formulas(fused: &Fused) -> Vec<Option<(Code, Vec<usize>)>> {
         }
         if let Some((code, operands, folded)) = fold(left, right, inner).or_else(|| fold(right, left, inner))
         {
-            folded.into_iter().for_each(|term| formulas[term] = None);
+            for term in folded {
+                formulas[term] = None;
+            }
             formulas[at] = Some(with_constant_weights(code, operands, &fused.terms));
         }
     }

@@ -118,7 +118,9 @@ impl Kernels {
             }
             Op::ArgMax => {
                 let rows = x(0).chunks_exact(width(shape_of(0)));
-                out.iter_mut().zip(rows).for_each(|(index, row)| *index = reduce::argmax(row) as f32);
+                for (index, row) in out.iter_mut().zip(rows) {
+                    *index = reduce::argmax(row) as f32;
+                }
             }
             Op::Categorical => {
                 let [probabilities, _] = scratch;

@@ -94,7 +94,9 @@ pub fn forward<S: Simd>(
             }
             hidden.copy_from_slice(cell);
             Function::Tanh.apply(simd, hidden);
-            hidden.iter_mut().zip(output).for_each(|(hidden, output)| *hidden = flush_one(*hidden * *output));
+            for (hidden, output) in hidden.iter_mut().zip(output) {
+                *hidden = flush_one(*hidden * *output);
+            }
             let state = &mut out[(work.runs[at].start + time) * 2 * size..][..2 * size];
             state[..size].copy_from_slice(hidden);
             state[size..].copy_from_slice(cell);

@@ -48,14 +48,18 @@ pub fn sum<S: Simd>(simd: S, source: &[f32], len: usize, inner: usize, scale: f3
         }
     }
     if scale != 1.0 {
-        target.iter_mut().for_each(|total| *total *= scale);
+        for total in target.iter_mut() {
+            *total *= scale;
+        }
     }
 }
 
 /// Moves `mean` this share of the way to `other`.
 #[simd]
 pub fn blend<S: Simd>(_: S, mean: &mut [f32], other: &[f32], share: f32) {
-    mean.iter_mut().zip(other).for_each(|(mean, other)| *mean += share * (other - *mean));
+    for (mean, other) in mean.iter_mut().zip(other) {
+        *mean += share * (other - *mean);
+    }
 }
 
 /// Replaces each row of `width` with its softmax.
@@ -63,12 +67,16 @@ pub fn blend<S: Simd>(_: S, mean: &mut [f32], other: &[f32], share: f32) {
 pub fn softmax<S: Simd>(simd: S, rows: &mut [f32], width: usize) {
     for row in rows.chunks_exact_mut(width) {
         let largest = row.iter().fold(row[0], |largest, &x| if x > largest { x } else { largest });
-        row.iter_mut().for_each(|x| *x -= largest);
+        for x in row.iter_mut() {
+            *x -= largest;
+        }
     }
     Function::Exp.apply(simd, rows);
     for row in rows.chunks_exact_mut(width) {
         let total: f32 = row.iter().sum();
-        row.iter_mut().for_each(|x| *x = flush_one(*x / total));
+        for x in row.iter_mut() {
+            *x = flush_one(*x / total);
+        }
     }
 }
 

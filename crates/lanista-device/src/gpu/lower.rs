@@ -63,7 +63,9 @@ impl Lowered {
         for step in &plan.steps {
             match step {
                 Step::Fused(fused) => {
-                    fused.stores.iter().for_each(|&(_, place)| this.need(place, fused.count));
+                    for &(_, place) in &fused.stores {
+                        this.need(place, fused.count);
+                    }
                     this.kernels.push(Kernel::fused(fused));
                 }
                 Step::Kernel { op, operands, result, .. } => {
@@ -71,7 +73,9 @@ impl Lowered {
                     this.operation(op, operands, result);
                 }
                 Step::AllReduce(pairs) => {
-                    pairs.iter().for_each(|(source, result)| this.need(*result, source.shape.count()));
+                    for (source, result) in pairs.iter() {
+                        this.need(*result, source.shape.count());
+                    }
                     this.exchanges.push((this.kernels.len(), pairs.clone()));
                 }
             }

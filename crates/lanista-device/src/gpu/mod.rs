@@ -157,7 +157,9 @@ impl Runner {
         if found[0][0] != 0.0 {
             return Err(RunError::Index { index: found[0][1], rows: found[0][2] as usize });
         }
-        totals.iter_mut().zip(found[1].iter()).for_each(|(total, &sum)| *total += f64::from(sum));
+        for (total, &sum) in totals.iter_mut().zip(found[1].iter()) {
+            *total += f64::from(sum);
+        }
         let (outputs, params) = found[2..].split_at(plan.outputs.len());
         self.outputs = outputs.iter().map(|output| output.to_vec()).collect();
         if let Access::Write(weights) = access {

@@ -81,7 +81,9 @@ impl UploadQueue {
         let staged = buffer.clone();
         let task = Task::on(DEVICE).writes(*var);
         let uploading = self.engine.push(task.clone().lane(Lane::Copy).name("uploading"), move |_| {
-            parts.iter().for_each(|(offset, words)| gpu.queue.write_buffer(&staged, *offset, words.bytes()));
+            for (offset, words) in parts.iter() {
+                gpu.queue.write_buffer(&staged, *offset, words.bytes());
+            }
             Ok(gpu.check()?)
         });
         let gpu = self.gpu.clone();

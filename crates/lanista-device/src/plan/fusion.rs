@@ -33,8 +33,12 @@ pub fn schedule(program: &Program, replicated: bool) -> Plan {
         roots.push(if aliases { roots[node.operands[0]] } else { id });
     }
     let mut live = vec![false; nodes.len()];
-    program.outputs().iter().for_each(|&id| live[roots[id]] = true);
-    program.assignments().iter().for_each(|&(_, id)| live[id] = true);
+    for &id in program.outputs().iter() {
+        live[roots[id]] = true;
+    }
+    for &(_, id) in program.assignments().iter() {
+        live[id] = true;
+    }
     for (id, node) in nodes.iter().enumerate().rev() {
         for &operand in if live[id] { read_operands(node) } else { &[] } {
             live[roots[operand]] = true;
@@ -49,9 +53,15 @@ pub fn schedule(program: &Program, replicated: bool) -> Plan {
         ..Plan::default()
     };
     let mut scheduler = Scheduler { program, nodes, roots, open: Vec::new(), plan };
-    (0..nodes.len()).filter(|&id| live[id]).for_each(|id| scheduler.add(id));
-    program.outputs().iter().for_each(|&id| scheduler.add_output(id));
-    program.assignments().iter().for_each(|(param, id)| scheduler.add_assignment(param, *id));
+    for id in (0..nodes.len()).filter(|&id| live[id]) {
+        scheduler.add(id);
+    }
+    for &id in program.outputs().iter() {
+        scheduler.add_output(id);
+    }
+    for (param, id) in program.assignments().iter() {
+        scheduler.add_assignment(param, *id);
+    }
     scheduler.close_where(|_, _| true);
     scheduler.plan
 }

@@ -26,7 +26,9 @@ pub fn assign_slots(plan: &mut Plan) {
                 fused
                     .stores
                     .retain(|(_, place)| !matches!(place, Place::Slot(v) if !last_use.contains_key(v)));
-                fused.stores.iter_mut().for_each(|(_, place)| slots.claim(place, fused.count));
+                for (_, place) in &mut fused.stores {
+                    slots.claim(place, fused.count);
+                }
             }
             Step::AllReduce(pairs) => {
                 for (source, result) in pairs {
@@ -42,12 +44,16 @@ pub fn assign_slots(plan: &mut Plan) {
                 }
             }
         }
-        reads(step).into_iter().for_each(|place| slots.rename(place));
+        for place in reads(step) {
+            slots.rename(place);
+        }
         dying.sort_unstable();
         dying.dedup();
         slots.free.extend(dying.iter().map(|value| slots.of_value[value]));
     }
-    plan.outputs.iter_mut().for_each(|output| slots.rename(&mut output.place));
+    for output in &mut plan.outputs {
+        slots.rename(&mut output.place);
+    }
     plan.slots = slots.sizes;
 }
 
