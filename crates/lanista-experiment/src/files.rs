@@ -77,6 +77,10 @@ pub fn replace_checked(
             .make_in(folder_of(path), |draft| faulty(|| File::create_new(draft)))?
             .into_parts();
         let mut writer = BufWriter::with_capacity(BLOCK, Crc32cWriter::new(&mut file));
+        #[cfg(test)]
+        if FILLS_THE_DISK.with_borrow(|path| path.exists()) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         faulty(|| write(&mut writer))?;
         writer.flush()?;
         let written = writer.get_ref().crc32c();
@@ -173,9 +177,28 @@ pub(crate) fn remove_drafts(folder: &Path) {
     }
 }
 
+/// An operation on a file or folder that the system refused.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot {verb} {}: {cause}", path.display())]
+pub struct FileError {
+    /// What was tried, such as `read`.
+    pub verb: &'static str,
+    /// The file or folder.
+    pub path: PathBuf,
+    /// The system's reason.
+    pub cause: io::Error,
+}
+
+impl FileError {
+    /// Whether removing other files could let the operation succeed.
+    pub fn is_lack_of_space(&self) -> bool {
+        matches!(self.cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+    }
+}
+
 /// Words an error as "cannot `verb` `path`".
-pub fn failed(verb: &str, path: &Path) -> impl Fn(io::Error) -> String {
-    move |error| format!("cannot {verb} {}: {error}", path.display())
+pub fn failed(verb: &'static str, path: &Path) -> impl Fn(io::Error) -> FileError {
+    move |cause| FileError { verb, path: path.to_owned(), cause }
 }
 
 #[cfg(not(test))]
@@ -187,6 +210,8 @@ fn faulty<T>(operation: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
 thread_local! {
     /// How many more of this thread's operations succeed before all fail.
     pub static OPERATIONS_LEFT: std::cell::Cell<usize> = const { std::cell::Cell::new(usize::MAX) };
+    /// While this file exists, this thread finds the disk full.
+    pub static FILLS_THE_DISK: std::cell::RefCell<PathBuf> = std::cell::RefCell::default();
 }
 
 #[cfg(test)]

@@ -41,6 +41,10 @@ pub fn inherit(state: &mut State, path: &Path, resume: bool) -> Result<()> {
         tracing::warn!(
             "The saved replay buffer does not fit this game or these settings, so it starts empty."
         );
+    } else if had_replay && store::saves_replay_buffer(&state.model.settings) == Some(false) {
+        tracing::warn!(
+            "The saved replay buffer is loaded, but later checkpoints will delete it, since save_replay_buffer is now false."
+        );
     }
     Ok(())
 }

@@ -26,13 +26,17 @@ pub(super) struct Branch {
     pub leaving: Vec<String>,
 }
 
-/// Whether a checkpoint was trained with this game, network, trainer and reward signals.
+/// Whether a checkpoint was trained with this game, network, trainer and reward signals, and in self-play or not.
 fn has_design(header: &Header, spec: &BehaviorSpec, settings: &Settings) -> bool {
     let network = |settings: &Settings| Network { deterministic: false, ..settings.network_settings.clone() };
-    let shares_critic = |settings: &Settings| matches!(&settings.hyperparameters, Hyperparameters::OnPolicy(own) if own.shared_critic == Some(true));
+    let shares_critic = |settings: &Settings| match &settings.hyperparameters {
+        Hyperparameters::OnPolicy(own) => own.shared_critic == Some(true),
+        Hyperparameters::Sac(_) => false,
+    };
     header.spec == *spec
         && header.settings.trainer_type == settings.trainer_type
         && header.settings.reward_signals == settings.reward_signals
+        && header.settings.self_play.is_some() == settings.self_play.is_some()
         && network(&header.settings) == network(settings)
         && shares_critic(&header.settings) == shares_critic(settings)
 }
@@ -84,7 +88,7 @@ impl Lineage {
         let reason = match &start {
             _ if resumed.is_none() => "training starts again from step 0",
             Some(start) if !has_design(start, spec, settings) => {
-                "the sensors, actions, network, trainer or reward signals have changed"
+                "the sensors, actions, network, trainer, reward signals or use of self-play have changed"
             }
             _ => "the folder holds checkpoints or models that this training does not go on from",
         };

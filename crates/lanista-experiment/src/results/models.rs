@@ -40,6 +40,31 @@ pub(super) fn has_checkpoint(path: &Path, folder: &Path) -> bool {
         || store::readable(folder).iter().rev().any(|stored| exports_same(&stored.path))
 }
 
+/// Makes `best.onnx` the model of the best checkpoint for this package. It can be another's after an upgrade of the
+/// package, or after a kill between the two files.
+pub(super) fn renew_best(folder: &Path, package: Package) -> Result<()> {
+    let best = layout::best_path(folder);
+    let Ok((_, state)) = checkpoint::read(&best) else { return Ok(()) };
+    let model = export(&state, package)?;
+    let path = layout::model_of(&best);
+    if path.is_file() {
+        let found = files::read(&path, MAX_MODEL)?;
+        if found == model {
+            return Ok(());
+        }
+        keep_copy(folder, &path, &found)?;
+    }
+    files::replace(&path, &model)
+}
+
+/// Keeps the `model` that is at `path` in a behaviour's folder, under a name that is never pruned.
+fn keep_copy(folder: &Path, path: &Path, model: &[u8]) -> Result<()> {
+    let copy = files::first_free(|number| folder.join(format!("replaced.{number}.{MODEL_EXTENSION}")));
+    files::replace(&copy, model)?;
+    tracing::info!("The model that was in {} is kept as {}.", path.display(), copy.display());
+    Ok(())
+}
+
 /// Writes `<B>.onnx` in the run's folder and in that of `--export-to`.
 pub(super) struct Publisher {
     export_to: Option<PathBuf>,
@@ -80,11 +105,8 @@ impl Publisher {
                 return Ok(());
             }
             if !self.replaceable.contains(&fingerprint(&found)) && !has_checkpoint(path, folder) {
-                let copy =
-                    files::first_free(|number| folder.join(format!("replaced.{number}.{MODEL_EXTENSION}")));
-                files::replace(&copy, &found)?;
+                keep_copy(folder, path, &found)?;
                 self.replaceable.insert(fingerprint(&found));
-                tracing::info!("The model that was in {} is kept as {}.", path.display(), copy.display());
             }
         }
         files::replace(path, model)

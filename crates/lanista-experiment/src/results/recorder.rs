@@ -20,7 +20,7 @@ use crate::{Result, files, lock};
 pub(super) struct Recorder {
     run: Arc<Mutex<RunFolder>>,
     behavior: String,
-    /// Of its folder.
+    /// The name of its folder.
     name: String,
     package: Package,
     /// Nothing is written until the behaviour is past this step.
@@ -29,6 +29,7 @@ pub(super) struct Recorder {
     branch: Option<Branch>,
     /// Whether it has passed the gate.
     admitted: AtomicBool,
+    has_renewed_best: AtomicBool,
     store: Mutex<CheckpointStore>,
     publisher: Mutex<Publisher>,
     curves: Mutex<CurveLog>,
@@ -68,6 +69,7 @@ impl Recorder {
             resumes_python: resumed.is_some_and(python::is_checkpoint),
             branch,
             admitted: AtomicBool::new(false),
+            has_renewed_best: AtomicBool::new(false),
             store: Mutex::new(CheckpointStore::new(behavior, package, ancestors)),
             publisher: Mutex::new(Publisher::new(&folder, export_to)),
             curves: Mutex::new(CurveLog::new(state.progress.step, hyperparameters)),
@@ -100,6 +102,7 @@ impl Recorder {
             self.save_numbered(&Checkpoint { occasion: Occasion::Precaution, ..checkpoint.clone() })?;
         }
         let folder = self.continued_folder()?;
+        self.renew_best_once(&folder)?;
         lock(&self.store).add_best(&folder, checkpoint, &models::export(&checkpoint.state, self.package)?)
     }
 
@@ -127,14 +130,7 @@ impl Recorder {
             files::replace(&model_path, &model)?;
         }
         let published = lock(&self.publisher).publish(folder, &model);
-        let mut best = Ok(());
-        if checkpoint.occasion == Occasion::Final && !layout::best_path(folder).exists() {
-            best = store.add_best(
-                folder,
-                &Checkpoint { occasion: Occasion::Best, ..checkpoint.clone() },
-                &model,
-            );
-        }
+        let best = self.complete_best(&store, folder, checkpoint, &model);
         if let Err(cause) = store.add_buffer(&path, checkpoint) {
             let buffer = match store::saves_replay_buffer(settings) {
                 Some(_) => "the replay buffer",
@@ -154,6 +150,33 @@ impl Recorder {
             tracing::info!("Copied {} to {}.", model_path.display(), layout::current_model(folder).display());
         }
         best.and(pruned)
+    }
+
+    /// Sees that `best.onnx` fits this game, and that a run which ends has one.
+    fn complete_best(
+        &self,
+        store: &CheckpointStore,
+        folder: &Path,
+        checkpoint: &Checkpoint,
+        model: &[u8],
+    ) -> Result<()> {
+        self.renew_best_once(folder)?;
+        if checkpoint.occasion != Occasion::Final || layout::best_path(folder).exists() {
+            return Ok(());
+        }
+        let mut stand_in = checkpoint.clone();
+        stand_in.occasion = Occasion::Best;
+        // Any best score was earned by other weights.
+        stand_in.state.progress.best = None;
+        store.add_best(folder, &stand_in, model)
+    }
+
+    fn renew_best_once(&self, folder: &Path) -> Result<()> {
+        if !self.has_renewed_best.load(SeqCst) {
+            models::renew_best(folder, self.package)?;
+            self.has_renewed_best.store(true, SeqCst);
+        }
+        Ok(())
     }
 
     fn save_weights(&self, store: &mut CheckpointStore, checkpoint: &Checkpoint) -> Result<PathBuf> {

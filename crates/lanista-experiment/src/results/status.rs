@@ -8,6 +8,7 @@ use lanista_rl::{Checkpoint, Occasion, Statistics, Timings};
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::checkpoint::EXTENSION;
 use crate::{Result, files};
 
 const MAX_BYTES: u64 = 64 << 20;
@@ -20,13 +21,18 @@ pub struct Status {
     sections: serde_json::Map<String, Value>,
 }
 
-/// Spelt as `mlagents-learn` spells it.
+/// One checkpoint in the status, spelt as `mlagents-learn` spells it.
 #[derive(Clone, Serialize)]
 pub struct Entry {
+    /// The step at which it was taken.
     pub steps: u64,
+    /// Its model.
     pub file_path: String,
+    /// The mean return at that time.
     pub reward: Option<f64>,
+    /// Seconds since 1970.
     pub creation_time: f64,
+    /// Its other files.
     pub auxillary_file_paths: Vec<String>,
 }
 
@@ -57,8 +63,12 @@ impl Status {
         let section = self.section(behavior);
         section["checkpoints"] = json!(entries);
         if let (Occasion::Final, Some(last)) = (checkpoint.occasion, entries.last()) {
-            section["final_checkpoint"] =
-                json!(Entry { file_path: current.display().to_string(), ..last.clone() });
+            let weights = Path::new(&last.file_path).with_extension(EXTENSION);
+            section["final_checkpoint"] = json!(Entry {
+                file_path: current.display().to_string(),
+                auxillary_file_paths: vec![weights.display().to_string()],
+                ..last.clone()
+            });
         } else if let Some(keys) = section.as_object_mut() {
             keys.shift_remove("final_checkpoint");
         }

@@ -3,12 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use lanista_rl::settings::{Hyperparameters, Settings};
-use lanista_rl::{Checkpoint, Occasion, Score};
+use lanista_rl::{Cause, Checkpoint, Occasion, Score};
 use lanista_unity::Package;
 
 use super::checkpoint::{self, EXTENSION, Header, TooNew};
 use super::status::Entry;
 use super::{layout, python};
+use crate::files::FileError;
 use crate::{Result, bail, files};
 
 /// This many of the newest checkpoints keep their buffers, and stay even if they are only autosaves.
@@ -92,6 +93,10 @@ pub(crate) fn saves_replay_buffer(settings: &Settings) -> Option<bool> {
     }
 }
 
+fn is_lack_of_space(cause: &Cause) -> bool {
+    cause.downcast_ref::<FileError>().is_some_and(FileError::is_lack_of_space)
+}
+
 /// Whether a score is at least as high as an earlier one, under the same conditions.
 fn beats(new: &Score, old: &Score) -> bool {
     new.lessons_passed == old.lessons_passed && new.value >= old.value
@@ -119,8 +124,27 @@ impl CheckpointStore {
         let same = self.line.iter().rfind(|stored| {
             stored.header.progress.step == progress.step && stored.header.progress.cadence == progress.cadence
         });
-        self.write(&path, checkpoint, same.and_then(|same| same.header.buffer))?;
+        let buffer = same.and_then(|same| same.header.buffer);
+        match self.write(&path, checkpoint, buffer) {
+            Err(cause) if is_lack_of_space(&cause) && self.remove_unlearnt_steps() => {
+                self.write(&path, checkpoint, None)?;
+            }
+            outcome => outcome?,
+        }
         Ok(path)
+    }
+
+    /// Frees the space of steps that can be gathered again, but of no replay buffer. Returns whether there were any.
+    fn remove_unlearnt_steps(&self) -> bool {
+        let mut has_freed = false;
+        for Stored { path, header } in &self.line {
+            if saves_replay_buffer(&header.settings).is_none()
+                && let Some(buffer) = header.buffer_path(path).filter(|buffer| buffer.exists())
+            {
+                has_freed |= files::remove(&buffer).is_ok();
+            }
+        }
+        has_freed
     }
 
     /// Writes the buffer of the checkpoint at `path`, and then the checkpoint again, to name it.
@@ -206,7 +230,8 @@ impl CheckpointStore {
             file_path: layout::model_of(path).display().to_string(),
             reward: header.reward,
             creation_time: header.created,
-            auxillary_file_paths: vec![path.display().to_string()],
+            // If `mlagents-learn` resumed this run, it would prune the files listed here.
+            auxillary_file_paths: Vec::new(),
         };
         counted.map(entry).collect()
     }

@@ -7,7 +7,7 @@ use lanista_games::Line;
 use lanista_rl::{Checkpoint, Course, Occasion, Save, Score, SensorKind, State, Statistics, Trajectory};
 use lanista_unity::Package;
 
-use super::{History, aside, checkpoint, events, layout, store};
+use super::{History, aside, checkpoint, events, layout, models, store};
 use crate::config::Config;
 use crate::restore::{self, Choice};
 use crate::{Result, files};
@@ -32,7 +32,11 @@ enum Way {
 }
 
 fn fresh_state(values: usize) -> State {
-    let settings = Config::parse(CONFIG.as_bytes(), false).0.unwrap().settings_for("B").unwrap();
+    state_for(CONFIG, values)
+}
+
+fn state_for(config: &str, values: usize) -> State {
+    let settings = Config::parse(config.as_bytes(), false).0.unwrap().settings_for("B").unwrap();
     State::new(Line::new(&[SensorKind::Vector { len: values }], 1, 0).spec, settings, 1).unwrap()
 }
 
@@ -47,6 +51,12 @@ impl Training {
         let mut state = fresh_state(2);
         let save = history.begin("B", &mut state, Package::CURRENT, String::new()).unwrap().unwrap();
         Training { course: history.course().clone(), history, state, save }
+    }
+
+    /// As when Play is pressed again, after the last checkpoint is stored.
+    fn begin_again(&mut self, state: State, package: Package) {
+        self.state = state;
+        self.save = self.history.begin("B", &mut self.state, package, String::new()).unwrap().unwrap();
     }
 
     fn checkpoint(&mut self, step: u64, occasion: Occasion) -> Checkpoint {
@@ -216,9 +226,8 @@ fn a_behaviour_that_begins_again_with_more_sensors_goes_on_as_a_branch() {
 
     let mut spec = training.state.model.spec.clone();
     spec.sensors.push(lanista_rl::Sensor::new(SensorKind::Vector { len: 3 }));
-    training.state = State::new(spec, training.state.model.settings.clone(), 1).unwrap();
-    let save = training.history.begin("B", &mut training.state, Package::CURRENT, String::new());
-    training.save = save.unwrap().unwrap();
+    let grown = State::new(spec, training.state.model.settings.clone(), 1).unwrap();
+    training.begin_again(grown, Package::CURRENT);
     assert!(training.state.progress.step == 5 && training.state.progress.best.is_none());
     training.history.summarize("B", 6, 7, &Statistics::default());
     assert!(training.history.take_autosave_request());
@@ -229,6 +238,83 @@ fn a_behaviour_that_begins_again_with_more_sensors_goes_on_as_a_branch() {
         names(&results.path().join("ppo/B")),
         ["B-6.auto.safetensors", "best.onnx", "best.safetensors"]
     );
+}
+
+#[test]
+fn each_change_of_the_game_in_one_process_sets_its_own_line_aside() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    training.save(1, Occasion::Final).unwrap();
+    // The second beginning changes nothing, and the third trains no step.
+    for (values, step) in [(2, 2), (3, 2), (4, 3), (5, 4)] {
+        training.begin_again(fresh_state(values), Package::CURRENT);
+        training.save(step, Occasion::Final).unwrap();
+    }
+    assert_eq!(names(results.path()), ["ppo", "ppo.old1", "ppo.old2"]);
+    for (run, values, step) in [("ppo.old1", 2, 2), ("ppo.old2", 4, 3), ("ppo", 5, 4)] {
+        let folder = results.path().join(run).join("B");
+        let newest = store::newest(&folder).unwrap().unwrap().header;
+        assert_eq!((newest.spec.sensors[0].kind.count(), newest.progress.step), (values, step), "{run}");
+        assert_eq!(checkpoint::read_header(&layout::best_path(&folder)).unwrap().spec, newest.spec);
+    }
+}
+
+#[test]
+fn the_best_model_follows_a_change_of_package_and_the_former_is_kept() {
+    let results = tempfile::tempdir().unwrap();
+    let folder = results.path().join("ppo/B");
+    let mut training = Training::start(results.path(), Way::New);
+    training.save_best(1, 0, 9.0);
+    training.save(2, Occasion::Final).unwrap();
+    let former = std::fs::read(folder.join("best.onnx")).unwrap();
+
+    let package = "1.0.8".parse().unwrap();
+    training.begin_again(fresh_state(2), package);
+    training.save(3, Occasion::Final).unwrap();
+    let (header, best) = checkpoint::read(&layout::best_path(&folder)).unwrap();
+    assert_eq!(header.progress.step, 1);
+    assert!(std::fs::read(folder.join("best.onnx")).unwrap() == models::export(&best, package).unwrap());
+    assert!(std::fs::read(folder.join("replaced.1.onnx")).unwrap() == former);
+}
+
+#[test]
+fn a_best_that_lost_its_model_to_a_kill_gets_it_back() {
+    let results = tempfile::tempdir().unwrap();
+    let path = results.path().join("ppo/B/best.onnx");
+    Training::start(results.path(), Way::New).save_best(1, 0, 9.0);
+    let model = std::fs::read(&path).unwrap();
+    std::fs::remove_file(&path).unwrap();
+    Training::start(results.path(), Way::Resume).save(2, Occasion::Scheduled).unwrap();
+    assert!(std::fs::read(&path).unwrap() == model);
+}
+
+#[test]
+fn last_weights_that_stand_in_for_a_lost_best_do_not_take_its_score() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    training.save_best(1, 0, 9.0);
+    std::fs::remove_dir_all(results.path().join("ppo/B")).unwrap();
+    training.save(2, Occasion::Final).unwrap();
+    let best = checkpoint::read_header(&results.path().join("ppo/B/best.safetensors")).unwrap();
+    assert_eq!((best.progress.step, best.progress.best), (2, None));
+}
+
+#[test]
+fn on_a_full_disk_unlearnt_steps_give_way_to_weights_but_a_replay_buffer_does_not() {
+    let ppo = "default_settings: {network_settings: {hidden_units: 4}}";
+    for (config, gives_way) in [(ppo, true), (CONFIG, false)] {
+        let results = tempfile::tempdir().unwrap();
+        let mut training = Training::start(results.path(), Way::New);
+        training.begin_again(state_for(config, 2), Package::CURRENT);
+        training.save(1, Occasion::Scheduled).unwrap();
+        let first = store::newest(&results.path().join("ppo/B")).unwrap().unwrap();
+        let buffer = first.header.buffer_path(&first.path).unwrap();
+
+        files::FILLS_THE_DISK.set(buffer.clone());
+        assert_eq!(training.save(2, Occasion::Final).is_ok(), gives_way);
+        assert_eq!(buffer.exists(), !gives_way);
+        assert_eq!(newest(results.path()).1.progress.step, if gives_way { 2 } else { 1 });
+    }
 }
 
 /// Windows does not let a folder with an open file be moved.

@@ -115,15 +115,17 @@ fn going_back_sets_the_later_steps_aside_and_keeps_the_earlier_ones() {
 }
 
 #[test]
-fn a_changed_game_or_reward_signal_is_a_branch() {
+fn a_changed_game_reward_signal_or_use_of_self_play_is_a_branch() {
     let project = trained();
     assert_branches(&project, "config.yaml --resume", "line,values=9");
     let best = checkpoint::read_header(&project.path("results/ppo/Line/best.safetensors")).unwrap();
     assert_eq!(best.spec.sensors[0].kind.count(), 9);
 
-    let project = trained();
-    project.configure(&(TINY.replace("400", "700") + "  reward_signals: {extrinsic: {}, rnd: {}}"));
-    assert_branches(&project, "config.yaml --resume", "line");
+    for setting in ["  reward_signals: {extrinsic: {}, rnd: {}}", "  self_play: {}"] {
+        let project = trained();
+        project.configure(&(TINY.replace("400", "700") + setting));
+        assert_branches(&project, "config.yaml --resume", "line");
+    }
 }
 
 #[test]
@@ -170,6 +172,37 @@ fn a_run_of_python_keeps_its_files_and_what_its_status_says() {
         serde_json::from_slice(&read(&project, "results/ppo/run_logs/training_status.json")).unwrap();
     assert!(status["wall"]["lesson_num"] == 1 && status["Other"]["elo"] == 7, "{status}");
     assert!(!project.path("results/ppo.old1").exists());
+}
+
+/// On `--resume`, `mlagents-learn` deletes the files that the status lists for its oldest checkpoints.
+#[test]
+fn the_status_offers_no_weights_for_python_to_prune() {
+    let project = trained();
+    let status: serde_json::Value =
+        serde_json::from_slice(&read(&project, "results/ppo/run_logs/training_status.json")).unwrap();
+    let listed = status["Line"]["checkpoints"].to_string();
+    assert!(listed.contains(".onnx") && !listed.contains(".safetensors"), "{listed}");
+    let last = status["Line"]["final_checkpoint"]["auxillary_file_paths"][0].as_str().unwrap();
+    checkpoint::verify(&project.path(last)).unwrap();
+}
+
+#[test]
+fn a_lesson_that_the_config_leaves_out_is_carried_along() {
+    let curriculum = "
+environment_parameters:
+  wall:
+    curriculum:
+      - {name: Low, value: 1, completion_criteria: {behavior: Line, measure: progress, threshold: 0.1}}
+      - {name: High, value: 2}
+";
+    let project = Project::new(&format!("{TINY}{curriculum}"));
+    output(learn(&project, "config.yaml", "line"), 0);
+    project.configure(&TINY.replace("400", "700"));
+    output(learn(&project, "config.yaml --resume", "line"), 0);
+    // With this threshold, the first lesson could not be passed again.
+    project.configure(&(TINY.replace("400", "900") + &curriculum.replace("0.1", "1.0")));
+    let text = output(learn(&project, "config.yaml --resume", "line"), 0);
+    assert!(text.contains("'High'") && !text.contains("'Low'"), "{text}");
 }
 
 #[test]
@@ -287,7 +320,11 @@ fn a_replay_buffer_that_is_not_there_is_announced() {
         0,
         "starts empty, since save_replay_buffer was false",
     );
-    expect(learn(&project, "config.yaml --resume", "line,values=9"), 0, "replay buffer");
+    let grown = learn(&project, "config.yaml --resume", "line,values=9");
+    expect(grown, 0, "[WARNING] The saved replay buffer does not fit");
+    project.configure(&sac(1000, false));
+    expect(learn(&project, "config.yaml --resume", "line"), 0, "later checkpoints will delete it");
+    project.configure(&sac(1000, true));
     let newest = store::newest(&project.path(LINE)).unwrap().unwrap();
     std::fs::write(newest.header.buffer_path(&newest.path).unwrap(), "torn").unwrap();
     expect(learn(&project, "config.yaml --resume", "line"), 0, "[WARNING] The replay buffer starts empty");

@@ -23,9 +23,10 @@ const KEEP: usize = 2;
 const THREADS: u64 = 4;
 
 /// Each change to the config, as the text that it replaces and the text that it puts there.
-const SETTINGS_CHANGES: [(&str, &str); 5] = [
+const SETTINGS_CHANGES: [(&str, &str); 6] = [
     ("num_epoch: 1", "num_epoch: 2"),
     ("hidden_units: 4", "hidden_units: 6"),
+    ("  time_horizon", "  self_play: {save_steps: 100, swap_steps: 100}\n  time_horizon"),
     ("  time_horizon", "  trainer_type: poca\n  time_horizon"),
     ("  time_horizon", "  reward_signals: {extrinsic: {gamma: 0.9}}\n  time_horizon"),
     (
@@ -311,7 +312,9 @@ impl Sequence {
 /// What must stay the same along one line of training.
 fn design(header: &Header) -> impl PartialEq {
     let settings = header.settings.clone();
-    (header.spec.clone(), settings.trainer_type, settings.network_settings, settings.reward_signals)
+    let network = settings.network_settings;
+    let is_self_play = settings.self_play.is_some();
+    (header.spec.clone(), settings.trainer_type, network, settings.reward_signals, is_self_play)
 }
 
 fn export(state: &State, package: Package) -> Vec<u8> {
