@@ -119,7 +119,13 @@ impl Recorder {
     /// The weights go first, then the models, then the buffer. Only then is anything pruned.
     fn save_numbered(&self, checkpoint: &Checkpoint) -> Result<()> {
         let mut store = lock(&self.store);
-        let path = self.save_weights(&mut store, checkpoint)?;
+        let path = match self.save_weights(&mut store, checkpoint) {
+            Err(cause) if checkpoint.occasion == Occasion::Final => {
+                let Ok(advice) = self.rescue(&store, checkpoint) else { return Err(cause) };
+                return Err(format!("{cause}; the weights are kept: {advice}").into());
+            }
+            outcome => outcome?,
+        };
         let folder = path.parent().unwrap_or(&path);
         let settings = &checkpoint.state.model.settings;
 
@@ -187,20 +193,31 @@ impl Recorder {
             return store.add_weights(&folder, checkpoint);
         }
         let mut path = PathBuf::new();
-        let admitted = run.admit(&self.name, self.branch.as_ref(), |folder| {
+        run.admit(&self.name, self.branch.as_ref(), |folder| {
             path = store.add_weights(folder, checkpoint)?;
             Ok(Some(path.clone()))
-        });
-        if let Err(cause) = admitted {
-            // This is the last chance for these weights, and a name of their own replaces nothing.
-            let rescued = layout::unpruned(&folder, "rescued", checkpoint.state.progress.step);
-            if checkpoint.occasion == Occasion::Final && store.add_apart(&rescued, checkpoint).is_ok() {
-                return Err(format!("{cause}; go on with --resume-from \"{}\"", rescued.display()).into());
-            }
-            return Err(cause);
-        }
+        })?;
         self.admitted.store(true, SeqCst);
         Ok(path)
+    }
+
+    /// Stores last weights that could not take their place wherever else they can go. Returns how to go on from them.
+    fn rescue(&self, store: &CheckpointStore, checkpoint: &Checkpoint) -> Result<String> {
+        let step = checkpoint.state.progress.step;
+        let folder = lock(&self.run).path().join(&self.name);
+        let beside = layout::unpruned(&folder, "rescued", step);
+        if store.add_apart(&beside, checkpoint).is_ok() {
+            return Ok(format!("go on with --resume-from \"{}\"", beside.display()));
+        }
+        let temporary = tempfile::Builder::new().prefix("lanista-rescued-").tempdir()?;
+        let path = temporary.path().join(files::name_of(&layout::numbered(&folder, step, false)));
+        store.add_apart(&path, checkpoint)?;
+        _ = temporary.keep();
+        Ok(format!(
+            "to go on, --resume after copying into {} the file \"{}\"",
+            folder.display(),
+            path.display()
+        ))
     }
 
     /// The curves, configuration and status, none of which is needed in order to resume.

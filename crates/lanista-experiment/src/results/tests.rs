@@ -317,6 +317,35 @@ fn on_a_full_disk_unlearnt_steps_give_way_to_weights_but_a_replay_buffer_does_no
     }
 }
 
+#[test]
+fn last_weights_whose_name_is_blocked_are_kept_beside_it() {
+    let results = tempfile::tempdir().unwrap();
+    let mut training = Training::start(results.path(), Way::New);
+    std::fs::create_dir_all(results.path().join("ppo/B/B-2.safetensors")).unwrap();
+    let error = training.save(2, Occasion::Final).unwrap_err().to_string();
+    let rescued = Path::new(error.split('"').nth_back(1).unwrap());
+    assert!(error.contains("--resume-from") && rescued.starts_with(results.path()), "{error}");
+    assert_eq!(checkpoint::verify(rescued).unwrap().progress.step, 2);
+}
+
+#[test]
+fn last_weights_whose_folder_cannot_be_made_again_are_kept_elsewhere() {
+    let results = tempfile::tempdir().unwrap();
+    let folder = results.path().join("ppo/B");
+    let mut training = Training::start(results.path(), Way::New);
+    std::fs::write(&folder, "in the way").unwrap();
+    let error = training.save(2, Occasion::Final).unwrap_err().to_string();
+    let rescued = Path::new(error.split('"').nth_back(1).unwrap());
+    drop(training);
+
+    std::fs::remove_file(&folder).unwrap();
+    files::create_folder(&folder).unwrap();
+    std::fs::copy(rescued, folder.join(files::name_of(rescued))).unwrap();
+    std::fs::remove_file(rescued).unwrap();
+    std::fs::remove_dir(rescued.parent().unwrap()).unwrap();
+    assert_eq!(Training::start(results.path(), Way::Resume).state.progress.step, 2);
+}
+
 /// Windows does not let a folder with an open file be moved.
 #[cfg(unix)]
 #[test]
