@@ -104,6 +104,16 @@ impl Builder {
         self.node("Concat", parts, vec![Attribute::int("axis", axis as i64)])
     }
 
+    /// `x · weights + bias`, with the weights stored as `[outputs, inputs]` if `transposed`.
+    pub fn gemm(&mut self, x: &str, weights: &str, bias: &str, transposed: bool) -> String {
+        let attributes = vec![
+            Attribute::float("alpha", 1.0),
+            Attribute::float("beta", 1.0),
+            Attribute::int("transB", transposed.into()),
+        ];
+        self.node("Gemm", &[x, weights, bias], attributes)
+    }
+
     pub fn clip(&mut self, x: &str, low: f32, high: f32) -> String {
         if self.opset < 11 {
             return self.node(
@@ -149,13 +159,16 @@ impl Builder {
         )
     }
 
-    /// Gives a value the name of an output. A constant stays an initializer, with no node in between.
+    /// Gives a value the name of an output. A constant stays an initializer, with no node in between. A value
+    /// whose own name `is_public` keeps it, and is copied.
     pub fn expose(&mut self, value: &str, name: &str, is_public: bool) {
         let value = if is_public { self.node("Identity", &[value], vec![]) } else { value.to_owned() };
         let in_nodes =
             self.graph.nodes.iter_mut().flat_map(|node| node.inputs.iter_mut().chain(&mut node.outputs));
         let mentions = in_nodes.chain(self.graph.initializers.iter_mut().map(|tensor| &mut tensor.name));
-        mentions.filter(|mention| **mention == value).for_each(|mention| name.clone_into(mention));
+        for mention in mentions.filter(|mention| **mention == value) {
+            name.clone_into(mention);
+        }
     }
 
     /// Drops the nodes and initializers that no output needs.

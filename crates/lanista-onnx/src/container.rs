@@ -18,7 +18,8 @@ const MODEL: &str = "model.onnx";
 const SMALLEST_EXTERNAL: usize = 1024;
 const PROTOBUF_LIMIT: usize = i32::MAX as usize;
 
-/// All but a plain file use ONNX's standard external data, so an unpacked archive loads as it is.
+/// How a model is stored. All but a plain file use ONNX's standard external data, so an unpacked archive
+/// loads as it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Container {
     /// One file, or [`Container::ExternalData`] if the model is too large for that.
@@ -29,6 +30,7 @@ pub enum Container {
     Directory,
     /// The same files in a zip archive.
     Zip,
+    /// The same archive, deflated.
     CompressedZip,
 }
 
@@ -36,14 +38,17 @@ pub enum Container {
 type Files = Vec<(String, Vec<Bytes>)>;
 
 impl Model {
+    /// The model as one file.
     pub fn to_bytes(&self) -> Result<Vec<u8>, Error> {
         if self.encoded_len() > PROTOBUF_LIMIT { Err(Error::TooLarge) } else { Ok(self.encode_to_vec()) }
     }
 
+    /// Writes the model as one file.
     pub fn write(&self, mut stream: impl Write) -> Result<(), Error> {
         Ok(stream.write_all(&self.to_bytes()?)?)
     }
 
+    /// Writes the model as a zip archive, with a file for each large tensor.
     pub fn write_zip(&self, stream: impl Write + Seek, compressed: bool) -> io::Result<()> {
         let method =
             if compressed { zip::CompressionMethod::Deflated } else { zip::CompressionMethod::Stored };
@@ -57,11 +62,14 @@ impl Model {
                 name,
                 SimpleFileOptions::default().compression_method(method).large_file(large),
             )?;
-            parts.iter().try_for_each(|part| archive.write_all(part))?;
+            for part in &parts {
+                archive.write_all(part)?;
+            }
         }
         Ok(archive.finish().map(drop)?)
     }
 
+    /// Replaces what is at `path`, unless that fails.
     pub fn save(&self, path: &Path, container: Container) -> Result<(), Error> {
         let outcome = match container {
             Container::File if self.encoded_len() <= PROTOBUF_LIMIT => replace_model(path, self, Vec::new()),
@@ -84,16 +92,20 @@ impl Model {
     /// Data files are named after their contents, so that new ones never overwrite what the old model needs.
     fn data_stem(&self, path: &Path) -> String {
         let mut hasher = DefaultHasher::new();
-        self.graph.initializers.iter().for_each(|tensor| tensor.raw_data.hash(&mut hasher));
+        for tensor in &self.graph.initializers {
+            tensor.raw_data.hash(&mut hasher);
+        }
         format!("{}{:016x}", data_prefix(path), hasher.finish())
     }
 
     fn with_external_data(&self, file_for: impl Fn(usize) -> String) -> (Model, Files) {
-        let (mut model, mut files) = (self.clone(), Files::new());
+        let mut model = self.clone();
+        let mut files = Files::new();
         let large =
             model.graph.initializers.iter_mut().filter(|tensor| tensor.raw_data.len() >= SMALLEST_EXTERNAL);
         for (index, tensor) in large.enumerate() {
-            let (name, data) = (file_for(index), std::mem::take(&mut tensor.raw_data));
+            let name = file_for(index);
+            let data = std::mem::take(&mut tensor.raw_data);
             let mut parts = files.pop_if(|(last, _)| *last == name).map_or(Vec::new(), |(_, parts)| parts);
             let offset: usize = parts.iter().map(Bytes::len).sum();
             let entries = [

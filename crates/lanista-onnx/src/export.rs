@@ -28,10 +28,10 @@ pub fn export(
     let outputs =
         names("output", &options.output_names, (0..program.outputs().len()).map(|i| format!("output_{i}")))?;
     let mut public = HashSet::new();
-    if let Some(name) =
-        inputs.iter().chain(&outputs).find(|name| name.is_empty() || !public.insert((*name).clone()))
-    {
-        return Err(Error::Options(format!("the name {name:?} is empty or used twice")));
+    for name in inputs.iter().chain(&outputs) {
+        if name.is_empty() || !public.insert(name.clone()) {
+            return Err(Error::Options(format!("the name {name:?} is empty or used twice")));
+        }
     }
 
     let mut translator = Translator::new(&program, options, Builder::new(options.opset, public.clone()));
@@ -61,9 +61,10 @@ pub fn export(
 
     let mut values: Vec<(String, i32)> = Vec::new();
     for &id in program.outputs() {
-        values.push(
-            translator.indices(id).map_or_else(|| (translator.floats(id), FLOAT), |name| (name, INT64)),
-        );
+        values.push(match translator.indices(id) {
+            Some(name) => (name, INT64),
+            None => (translator.floats(id), FLOAT),
+        });
     }
     let Translator { mut builder, domains, .. } = translator;
     for (position, (name, &id)) in outputs.iter().zip(program.outputs()).enumerate() {
@@ -78,13 +79,22 @@ pub fn export(
 
     let domains = std::iter::once((String::new(), options.opset)).chain(domains);
     Ok(Model {
-        // The oldest file format that has the opset.
-        ir_version: [4, 5, 6, 7, 7, 7].get((options.opset - OPSETS.start()) as usize).copied().unwrap_or(8),
+        ir_version: oldest_format_with(options.opset),
         producer_name: "lanista".into(),
         producer_version: env!("CARGO_PKG_VERSION").into(),
         graph: builder.graph,
         opsets: domains.map(|(domain, version)| Opset { domain, version }).collect(),
     })
+}
+
+fn oldest_format_with(opset: i64) -> i64 {
+    match opset {
+        ..=9 => 4,
+        10 => 5,
+        11 => 6,
+        12..=14 => 7,
+        _ => 8,
+    }
 }
 
 fn names(
@@ -118,10 +128,14 @@ fn classify(program: &Program, options: &Options) -> (Vec<bool>, Vec<bool>) {
         });
     }
     let mut needed = vec![false; constant.len()];
-    program.outputs().iter().for_each(|&id| needed[id] = true);
+    for &id in program.outputs() {
+        needed[id] = true;
+    }
     for (id, node) in program.nodes().iter().enumerate().rev() {
         if needed[id] && !constant[id] {
-            exported_operands(node, options).iter().for_each(|&operand| needed[operand] = true);
+            for &operand in exported_operands(node, options) {
+                needed[operand] = true;
+            }
         }
     }
     (needed, constant)

@@ -22,11 +22,15 @@
 //! # Ok::<(), lanista_onnx::Error>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod builder;
 mod container;
 mod export;
 mod operators;
+#[expect(missing_docs, reason = "the fields are those of a published schema")]
 pub mod proto;
+mod split;
 mod text;
 
 use std::collections::BTreeMap;
@@ -36,8 +40,10 @@ pub use container::Container;
 pub use export::export;
 pub use proto::{Attribute, Model};
 
+/// The versions of the standard operators that can be written.
 pub const OPSETS: std::ops::RangeInclusive<i64> = 9..=18;
 
+/// How a model is written.
 #[derive(Clone, Debug)]
 pub struct Options {
     /// One of [`OPSETS`].
@@ -56,6 +62,9 @@ pub struct Options {
     pub fold_constants: bool,
     /// Stores dense weights as `[outputs, inputs]` with `transB`, as PyTorch does.
     pub transpose_weights: bool,
+    /// Writes a dense layer over joined columns as one `Gemm` for each part and then `Add`, and one over a slice
+    /// of columns as a `Gemm` over all of them. For importers that misjudge the width of a `Concat` or `Slice`.
+    pub split_dense_inputs: bool,
     /// What to write for each [`composite`](lanista_graph::Value::composite) of that name, instead of its body.
     pub custom_operators: BTreeMap<String, CustomOperator>,
 }
@@ -71,37 +80,55 @@ impl Default for Options {
             training: false,
             fold_constants: true,
             transpose_weights: false,
+            split_dense_inputs: false,
             custom_operators: BTreeMap::new(),
         }
     }
 }
 
+/// A node to write in place of a traced composite.
 #[derive(Clone, Debug)]
 pub struct CustomOperator {
     /// Empty for a standard operator.
     pub domain: String,
     /// The version of that domain.
     pub version: i64,
+    /// The operator's name.
     pub op_type: String,
+    /// Given to every such node.
     pub attributes: Vec<Attribute>,
 }
 
+/// Why a model could not be exported, stored or read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// The forward function is not valid.
     #[error(transparent)]
     Trace(#[from] lanista_graph::TraceError),
+    /// Constants could not be computed ahead.
     #[error(transparent)]
     Run(#[from] lanista_device::RunError),
+    /// The named operation cannot be written.
     #[error("{0} has no ONNX form; trace another path when `graph.mode().exporting`")]
     Unsupported(String),
+    /// The options do not fit the model.
     #[error("{0}")]
     Options(String),
+    /// The model does not fit into one message.
     #[error("the model is larger than the 2 GiB that one ONNX message can hold; save it to a path instead")]
     TooLarge,
+    /// The bytes are not a model.
     #[error("not an ONNX model: {0}")]
     Decode(#[from] prost::DecodeError),
+    /// A file or folder could not be written.
     #[error("cannot write {}: {source}", path.display())]
-    Save { path: PathBuf, source: std::io::Error },
+    Save {
+        /// What was being written.
+        path: PathBuf,
+        /// The system's reason.
+        source: std::io::Error,
+    },
+    /// A stream could not be written.
     #[error(transparent)]
     Write(#[from] std::io::Error),
 }

@@ -27,8 +27,8 @@ pub struct Translator<'a> {
     pub builder: Builder,
     /// The custom domains in use, with their versions.
     pub domains: BTreeMap<String, i64>,
-    program: &'a Program,
-    options: &'a Options,
+    pub program: &'a Program,
+    pub options: &'a Options,
     forms: HashMap<NodeId, Form>,
     as_floats: HashMap<NodeId, String>,
     /// The new memory of each LSTM step.
@@ -47,8 +47,15 @@ pub fn exported_operands<'n>(node: &'n Node, options: &Options) -> &'n [NodeId] 
 
 impl<'a> Translator<'a> {
     pub fn new(program: &'a Program, options: &'a Options, builder: Builder) -> Self {
-        let (domains, forms, as_floats, memories) = Default::default();
-        Translator { builder, domains, program, options, forms, as_floats, memories }
+        Translator {
+            builder,
+            domains: BTreeMap::new(),
+            program,
+            options,
+            forms: HashMap::new(),
+            as_floats: HashMap::new(),
+            memories: HashMap::new(),
+        }
     }
 
     pub fn define(&mut self, id: NodeId, form: Form) {
@@ -70,6 +77,14 @@ impl<'a> Translator<'a> {
         if let Form::Indices(name) = &self.forms[&id] { Some(name.clone()) } else { None }
     }
 
+    /// The node's value if it is stored, with the name that it would like.
+    pub fn constant(&self, id: NodeId) -> Option<(String, Tensor)> {
+        match &self.forms[&id] {
+            Form::Constant(name, tensor) => Some((name.clone(), tensor.clone())),
+            _ => None,
+        }
+    }
+
     fn permuted(&mut self, id: NodeId, order: &[usize]) -> String {
         match &self.forms[&id] {
             Form::ChannelsFirst(name) if order == TO_CHANNELS_FIRST => name.clone(),
@@ -84,8 +99,8 @@ impl<'a> Translator<'a> {
     }
 
     pub fn translate(&mut self, id: NodeId) -> Result<(), Error> {
-        let nodes = self.program.nodes();
-        let (node, x) = (&nodes[id], exported_operands(&nodes[id], self.options));
+        let node = &self.program.nodes()[id];
+        let x = exported_operands(node, self.options);
         let form = match node.op {
             Op::Unary(_) | Op::Binary(_) => self.elementwise(node)?,
             Op::Detach | Op::AllReduce => self.forms[&x[0]].clone(),
@@ -99,7 +114,8 @@ impl<'a> Translator<'a> {
                 Form::Indices(self.builder.concat(&borrow(&parts), axis))
             }
             Op::ArgMax => {
-                let (scores, axis) = (self.floats(x[0]), node.shape.len() as i64 - 1);
+                let scores = self.floats(x[0]);
+                let axis = node.shape.len() as i64 - 1;
                 let attributes = vec![Attribute::int("axis", axis), Attribute::int("keepdims", 1)];
                 Form::Indices(self.builder.node("ArgMax", &[&scores], attributes))
             }
@@ -112,7 +128,9 @@ impl<'a> Translator<'a> {
             Op::Conv(window) => {
                 let mut inputs =
                     vec![self.permuted(x[0], &TO_CHANNELS_FIRST), self.permuted(x[1], &[3, 2, 0, 1])];
-                inputs.extend(x.get(2).map(|&bias| self.floats(bias)));
+                if let Some(&bias) = x.get(2) {
+                    inputs.push(self.floats(bias));
+                }
                 let mut attributes = vec![Attribute::ints("dilations", &[1, 1]), Attribute::int("group", 1)];
                 attributes.extend(window_attributes(window));
                 Form::ChannelsFirst(self.builder.node("Conv", &borrow(&inputs), attributes))
@@ -144,7 +162,8 @@ impl<'a> Translator<'a> {
                 _ => self.floats(*id),
             });
         }
-        let (builder, x) = (&mut self.builder, borrow(&x));
+        let x = borrow(&x);
+        let builder = &mut self.builder;
         let name = match node.op {
             Op::Unary(Unary::Copy) => x[0].to_owned(),
             Op::Unary(Unary::Swish) => {
@@ -169,29 +188,54 @@ impl<'a> Translator<'a> {
         Ok(if images { Form::ChannelsFirst(name) } else { Form::Floats(name) })
     }
 
-    fn product(&mut self, x: &[NodeId], mut transposed: [bool; 2]) -> String {
-        let rank = |position: usize| self.program.nodes()[x[position]].shape.len();
-        let (ranks, bias) = ([rank(0), rank(1)], x.get(2).map(|&bias| self.floats(bias)));
-        let gemm_bias = bias.as_ref().filter(|_| ranks == [2, 2] && transposed == [false; 2]);
-        transposed[1] |= gemm_bias.is_some() && self.options.transpose_weights;
-        let [a, b] = [0, 1].map(|i| {
-            let swapped: Vec<usize> = (0..ranks[i] - 2).chain([ranks[i] - 1, ranks[i] - 2]).collect();
-            if transposed[i] { self.permuted(x[i], &swapped) } else { self.floats(x[i]) }
-        });
-        if let Some(bias) = gemm_bias {
-            let mut attributes = vec![Attribute::float("alpha", 1.0), Attribute::float("beta", 1.0)];
-            attributes.push(Attribute::int("transB", transposed[1].into()));
-            return self.builder.node("Gemm", &[&a, &b, bias], attributes);
+    fn product(&mut self, x: &[NodeId], transposed: [bool; 2]) -> String {
+        let is_matrix = |id: NodeId| self.program.nodes()[id].shape.len() == 2;
+        if let &[input, weights, bias] = x
+            && is_matrix(input)
+            && is_matrix(weights)
+            && transposed == [false; 2]
+        {
+            return self.dense(input, weights, bias);
         }
+        let bias = x.get(2).map(|&bias| self.floats(bias));
+        let a = self.factor(x[0], transposed[0]);
+        let b = self.factor(x[1], transposed[1]);
         let product = self.builder.node("MatMul", &[&a, &b], vec![]);
-        bias.map_or(product.clone(), |bias| self.builder.node("Add", &[&product, &bias], vec![]))
+        match bias {
+            Some(bias) => self.builder.node("Add", &[&product, &bias], vec![]),
+            None => product,
+        }
+    }
+
+    fn dense(&mut self, input: NodeId, weights: NodeId, bias: NodeId) -> String {
+        if self.options.split_dense_inputs
+            && let Some(sum) = self.split_dense(input, weights, bias)
+        {
+            return sum;
+        }
+        let transposed = self.options.transpose_weights;
+        let bias = self.floats(bias);
+        let input = self.floats(input);
+        let weights = self.factor(weights, transposed);
+        self.builder.gemm(&input, &weights, &bias, transposed)
+    }
+
+    /// One side of a product, with its last two axes swapped if `transposed`.
+    fn factor(&mut self, id: NodeId, transposed: bool) -> String {
+        if !transposed {
+            return self.floats(id);
+        }
+        let rank = self.program.nodes()[id].shape.len();
+        let order: Vec<usize> = (0..rank - 2).chain([rank - 1, rank - 2]).collect();
+        self.permuted(id, &order)
     }
 
     /// The operations whose operands and result are all plain floats.
     fn plain(&mut self, id: NodeId, operands: &[NodeId]) -> Result<String, Error> {
         let nodes = self.program.nodes();
         let names: Vec<String> = operands.iter().map(|&operand| self.floats(operand)).collect();
-        let (node, x) = (&nodes[id], borrow(&names));
+        let node = &nodes[id];
+        let x = borrow(&names);
         Ok(match node.op {
             Op::Size(dim) => {
                 let length = self.length(dim);
@@ -242,8 +286,9 @@ impl<'a> Translator<'a> {
                 let custom = &self.options.custom_operators[name];
                 let output = self.builder.node(&custom.op_type, &x, custom.attributes.clone());
                 self.builder.last_node().domain.clone_from(&custom.domain);
-                self.domains
-                    .extend((!custom.domain.is_empty()).then(|| (custom.domain.clone(), custom.version)));
+                if !custom.domain.is_empty() {
+                    self.domains.insert(custom.domain.clone(), custom.version);
+                }
                 output
             }
             _ => return Err(Error::Unsupported(node.op.name())),
@@ -263,9 +308,11 @@ impl<'a> Translator<'a> {
         else {
             return factor;
         };
-        let (input, builder) = (self.floats(input), &mut self.builder);
+        let input = self.floats(input);
+        let builder = &mut self.builder;
         let shape = builder.node("Shape", &[&input], vec![]);
-        let (measured, own_factor) = (builder.slice(&shape, 0, axis, 1), builder.ints(&[own_factor as i64]));
+        let measured = builder.slice(&shape, 0, axis, 1);
+        let own_factor = builder.ints(&[own_factor as i64]);
         let extent = builder.node("Div", &[&measured, &own_factor], vec![]);
         builder.node("Mul", &[&extent, &factor], vec![])
     }

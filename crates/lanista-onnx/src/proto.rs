@@ -3,9 +3,12 @@
 use bytes::Bytes;
 use prost::Message;
 
+/// The element type `float32`.
 pub const FLOAT: i32 = 1;
+/// The element type `int64`.
 pub const INT64: i32 = 7;
 
+/// A whole `.onnx` file.
 #[derive(Clone, PartialEq, Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]
@@ -20,6 +23,7 @@ pub struct Model {
     pub opsets: Vec<Opset>,
 }
 
+/// The version of one domain's operators.
 #[derive(Clone, PartialEq, Message)]
 pub struct Opset {
     #[prost(string, tag = "1")]
@@ -28,6 +32,7 @@ pub struct Opset {
     pub version: i64,
 }
 
+/// Nodes in the order they run, with their stored tensors, inputs and outputs.
 #[derive(Clone, PartialEq, Message)]
 pub struct Graph {
     #[prost(message, repeated, tag = "1")]
@@ -42,6 +47,7 @@ pub struct Graph {
     pub outputs: Vec<ValueInfo>,
 }
 
+/// One operation, which refers to values by name.
 #[derive(Clone, PartialEq, Message)]
 pub struct Node {
     #[prost(string, repeated, tag = "1")]
@@ -58,6 +64,7 @@ pub struct Node {
     pub domain: String,
 }
 
+/// A setting of a node. `kind` says which of the fields holds it.
 #[derive(Clone, PartialEq, Message)]
 pub struct Attribute {
     #[prost(string, tag = "1")]
@@ -76,6 +83,7 @@ pub struct Attribute {
     pub kind: i32,
 }
 
+/// Stored numbers.
 #[derive(Clone, PartialEq, Message)]
 pub struct Tensor {
     #[prost(int64, repeated, packed = "false", tag = "1")]
@@ -95,6 +103,7 @@ pub struct Tensor {
     pub data_location: i32,
 }
 
+/// One fact about a tensor's external data.
 #[derive(Clone, PartialEq, Message)]
 pub struct Entry {
     #[prost(string, tag = "1")]
@@ -103,6 +112,7 @@ pub struct Entry {
     pub value: String,
 }
 
+/// An input or output of a graph.
 #[derive(Clone, PartialEq, Message)]
 pub struct ValueInfo {
     #[prost(string, tag = "1")]
@@ -111,12 +121,14 @@ pub struct ValueInfo {
     pub kind: Type,
 }
 
+/// The type of a value. Only tensors are supported.
 #[derive(Clone, PartialEq, Message)]
 pub struct Type {
     #[prost(message, required, tag = "1")]
     pub tensor: TensorType,
 }
 
+/// An element type and a shape.
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorType {
     #[prost(int32, tag = "1")]
@@ -125,12 +137,14 @@ pub struct TensorType {
     pub shape: TensorShape,
 }
 
+/// The axes of a value.
 #[derive(Clone, PartialEq, Message)]
 pub struct TensorShape {
     #[prost(message, repeated, tag = "1")]
     pub dims: Vec<Dimension>,
 }
 
+/// An axis, with a fixed length or a label for one that is given at run time.
 #[derive(Clone, PartialEq, Message)]
 pub struct Dimension {
     #[prost(int64, optional, tag = "1")]
@@ -140,6 +154,7 @@ pub struct Dimension {
 }
 
 impl Model {
+    /// Decodes a file. External data is not loaded.
     pub fn from_bytes(bytes: impl Into<Bytes>) -> Result<Model, crate::Error> {
         Ok(Model::decode(bytes.into())?)
     }
@@ -151,24 +166,29 @@ impl Model {
 }
 
 impl Node {
+    /// The attribute of that name, if the node has it.
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
         self.attributes.iter().find(|attribute| attribute.name == name)
     }
 }
 
 impl Attribute {
+    /// An attribute that holds one float.
     pub fn float(name: &str, value: f32) -> Attribute {
         Attribute { name: name.into(), f: Some(value), kind: 1, ..Attribute::default() }
     }
 
+    /// An attribute that holds one integer.
     pub fn int(name: &str, value: i64) -> Attribute {
         Attribute { name: name.into(), i: Some(value), kind: 2, ..Attribute::default() }
     }
 
+    /// An attribute that holds a string.
     pub fn text(name: &str, value: &str) -> Attribute {
         Attribute { name: name.into(), s: Some(value.into()), kind: 3, ..Attribute::default() }
     }
 
+    /// An attribute that holds a list of integers.
     pub fn ints(name: &str, values: &[usize]) -> Attribute {
         Attribute {
             name: name.into(),
@@ -182,12 +202,16 @@ impl Attribute {
 impl Tensor {
     /// The elements, if they are floats.
     pub fn floats(&self) -> Option<Vec<f32>> {
+        if self.data_type != FLOAT {
+            return None;
+        }
         let raw = self.raw_data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes));
-        (self.data_type == FLOAT).then(|| raw.chain(self.float_data.iter().copied()).collect())
+        Some(raw.chain(self.float_data.iter().copied()).collect())
     }
 }
 
 impl ValueInfo {
+    /// Its axes.
     pub fn dims(&self) -> &[Dimension] {
         &self.kind.tensor.shape.dims
     }

@@ -18,7 +18,8 @@ impl Display for ValueInfo {
             (Some(length), _) => length.to_string(),
             (None, label) => label.as_deref().unwrap_or("?").escape_debug().to_string(),
         });
-        let (name, dims) = (self.name.escape_debug(), dims.collect::<Vec<_>>().join(", "));
+        let dims = dims.collect::<Vec<_>>().join(", ");
+        let name = self.name.escape_debug();
         write!(f, "{name}: {} [{dims}]", element_name(self.kind.tensor.element))
     }
 }
@@ -38,11 +39,18 @@ impl Display for Attribute {
 
 impl Display for Model {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (producer, version) = (self.producer_name.escape_debug(), self.producer_version.escape_debug());
+        let producer = self.producer_name.escape_debug();
+        let version = self.producer_version.escape_debug();
         writeln!(f, "producer {producer} {version}, IR version {}", self.ir_version)?;
-        self.opsets.iter().try_for_each(|opset| writeln!(f, "opset {:?} {}", opset.domain, opset.version))?;
-        self.graph.inputs.iter().try_for_each(|input| writeln!(f, "input {input}"))?;
-        self.graph.outputs.iter().try_for_each(|output| writeln!(f, "output {output}"))?;
+        for opset in &self.opsets {
+            writeln!(f, "opset {:?} {}", opset.domain, opset.version)?;
+        }
+        for input in &self.graph.inputs {
+            writeln!(f, "input {input}")?;
+        }
+        for output in &self.graph.outputs {
+            writeln!(f, "output {output}")?;
+        }
         for tensor in &self.graph.initializers {
             writeln!(
                 f,

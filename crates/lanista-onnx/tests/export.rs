@@ -34,7 +34,9 @@ fn names(folder: &Path) -> Vec<String> {
 fn sixteen_threads_export_snapshots_while_training_goes_on() {
     let (layer, mut weights) = layer(1);
     let adam = Adam::new(&mut weights, "adam", &[layer.weight.clone(), layer.bias.clone()]);
-    let (newest, done, start) = (Mutex::new(weights.clone()), AtomicBool::new(false), Barrier::new(17));
+    let newest = Mutex::new(weights.clone());
+    let done = AtomicBool::new(false);
+    let start = Barrier::new(17);
     let exporting = || {
         start.wait();
         let one = |_| {
@@ -170,7 +172,8 @@ fn a_second_save_leaves_no_stale_weights_and_touches_nothing_else() {
         std::fs::write(folder.join("model.onnx.notes.data"), "mine").unwrap();
         names(&folder)
     };
-    let (first, second) = (save_both(1), save_both(2));
+    let first = save_both(1);
+    let second = save_both(2);
     assert_eq!((first.len(), second.len(), names(root.path())), (5, 5, vec!["model".to_owned()]));
     assert_eq!(
         first.iter().filter(|name| second.contains(name)).collect::<Vec<_>>(),
@@ -180,7 +183,8 @@ fn a_second_save_leaves_no_stale_weights_and_touches_nothing_else() {
 
 #[test]
 fn a_failed_save_leaves_what_was_there() {
-    let (root, model) = (tempfile::tempdir().unwrap(), model(1, &Options::default()).unwrap());
+    let root = tempfile::tempdir().unwrap();
+    let model = model(1, &Options::default()).unwrap();
     std::fs::create_dir_all(root.path().join("folder/inner")).unwrap();
     std::fs::write(root.path().join("file"), "mine").unwrap();
     assert!(
