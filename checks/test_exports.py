@@ -4,10 +4,11 @@ import json
 
 import jsonschema
 import numpy as np
+import onnx
 import pytest
 import yaml
 from safetensors.numpy import load_file
-from support import LANISTA, SHARED, free_port, lanista, needs_shared, probe, random_feed, run, session
+from support import PLAYER, TEST_PLAYER, free_port, lanista, needs_player, probe, random_feed, run, session
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 SCENES = {
@@ -49,19 +50,63 @@ def assert_acts_as_the_trainer(results, behavior):
 
 @pytest.mark.parametrize(("game", "behavior"), [("pendulum", "Pendulum"), ("corridor", "Corridor")])
 def test_onnx_runtime_acts_as_the_trainer(game, behavior, tmp_path):
-    _, results = train(tmp_path, LANISTA, [game], network_settings={"normalize": True})
+    _, results = train(tmp_path, TEST_PLAYER, [game], network_settings={"normalize": True})
     assert_acts_as_the_trainer(results, behavior)
 
 
-@needs_shared
+@needs_player
 @pytest.mark.parametrize("scene", SCENES)
 def test_onnx_runtime_acts_as_the_trainer_for_every_sensor(scene, tmp_path):
-    _, results = train(tmp_path, SHARED / "player" / "player", ["--scene", scene], **SCENES[scene])
+    _, results = train(tmp_path, PLAYER, ["--scene", scene], **SCENES[scene])
     assert_acts_as_the_trainer(results, scene)
 
 
+def test_a_model_trained_as_deterministic_still_samples_its_plain_output(tmp_path):
+    _, results = train(tmp_path, TEST_PLAYER, ["corridor"], network_settings={"deterministic": True})
+    lanista("export", results / "Corridor", "--package", "3.0.0", "-o", tmp_path / "model.onnx")
+    model = session(tmp_path / "model.onnx")
+    feed = {name: np.repeat(row, 2000, axis=0) for name, row in random_feed(model, 1).items()}
+    feed["action_masks"][:] = 1
+    outputs = run(model, feed)
+    assert len(np.unique(outputs["deterministic_discrete_actions"], axis=0)) == 1
+    assert len(np.unique(outputs["discrete_actions"], axis=0)) > 1
+
+
+@pytest.mark.parametrize("normalize", [False, True])
+@pytest.mark.parametrize(
+    "sensors",
+    [[(3, 20, 22), (4,)], [(5,), (3,)], [(5,), (3, 20, 22), (3,), (1, 21, 20), (2,)]],
+    ids=str,
+)
+def test_a_gemm_for_each_part_gives_the_numbers_of_one_over_all(sensors, normalize, tmp_path):
+    pytest.importorskip("mlagents")
+    from reference import Behavior
+
+    behavior = Behavior(sensors, branches=(3, 2), network_settings={"normalize": normalize})
+    behavior.trainer(tmp_path).model_saver.save_checkpoint("B", 0)
+
+    def exported(package):
+        path = tmp_path / f"{package}.onnx"
+        lanista("export", tmp_path / "B" / "checkpoint.pt", "--package", package, "-o", path)
+        nodes = onnx.load(path).graph.node
+        joined = {node.output[0] for node in nodes if node.op_type == "Concat"}
+        return session(path), any(node.op_type == "Gemm" and node.input[0] in joined for node in nodes)
+
+    whole, has_joined_input = exported("1.9.1")
+    assert has_joined_input
+    feed = random_feed(whole, 50)
+    feed["vector_observation"] *= 4  # Far enough out to be clipped.
+    feed["action_masks"][:] = 1
+    expected = run(whole, feed)["action"]
+    assert expected.std(0).min() > 1e-3
+    for package in ("1.0.8", "1.6.0"):
+        split, has_joined_input = exported(package)
+        assert not has_joined_input
+        np.testing.assert_allclose(run(split, feed)["action"], expected, atol=1e-5)
+
+
 def test_tensorboard_reads_what_the_console_showed(tmp_path):
-    output, results = train(tmp_path, LANISTA, ["pendulum"], max_steps=13000, summary_freq=4000)
+    output, results = train(tmp_path, TEST_PLAYER, ["pendulum"], max_steps=13000, summary_freq=4000)
     events = EventAccumulator(str(results / "Pendulum"), size_guidance={"histograms": 0}).Reload()
     rewards = events.Scalars("Environment/Cumulative Reward")
     assert [reward.step for reward in rewards] == [4000, 8000, 12000]
@@ -77,7 +122,8 @@ def test_tensorboard_reads_what_the_console_showed(tmp_path):
 
 
 def test_the_schema_takes_a_dumped_configuration_and_refuses_a_typo(tmp_path):
-    schema, (_, results) = json.loads(lanista("schema")), train(tmp_path, LANISTA, ["teams"], self_play={})
+    schema = json.loads(lanista("schema"))
+    _, results = train(tmp_path, TEST_PLAYER, ["teams"], self_play={})
     dumped = yaml.safe_load((results / "configuration.yaml").read_text())
     jsonschema.validate(dumped, schema)
     dumped["default_settings"]["hyperparameters"]["batchsize"] = 1

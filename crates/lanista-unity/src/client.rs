@@ -21,6 +21,7 @@ pub struct Client {
 }
 
 impl Client {
+    /// Connects without sending anything yet.
     pub fn connect(port: u16) -> Result<Client, Cause> {
         let runtime = grpc::runtime()?;
         let socket = runtime.block_on(TcpStream::connect(("localhost", port)))?;
@@ -33,17 +34,17 @@ impl Client {
 
     /// Makes the first call of the handshake, and returns the trainer's seed.
     pub fn greet(&mut self, package: Package) -> Result<i32, Cause> {
-        let (communication_version, capabilities) = (COMMUNICATION_VERSION.into(), Some(Capabilities::ALL));
         let hello = UnityHello {
-            communication_version,
+            communication_version: COMMUNICATION_VERSION.into(),
             package_version: package.to_string(),
-            capabilities,
+            capabilities: Some(Capabilities::ALL),
             brains: Vec::new(),
         };
         let reply = self.exchange(&request(Output { step: None, hello: Some(hello) }))?;
         Ok(reply.input.and_then(|input| input.hello).ok_or("the trainer refused the handshake")?.seed)
     }
 
+    /// Makes one call, and waits for its reply.
     pub fn exchange(&mut self, message: &UnityMessage) -> Result<UnityMessage, Cause> {
         self.exchange_bytes(grpc::frame(message))
     }
@@ -70,7 +71,9 @@ pub fn play<E: Environment>(port: u16, game: impl FnOnce(i32) -> E) -> Result<()
     let mut client = Client::connect(port)?;
     // The last package that declares images channels-last, as observations hold them.
     let mut game = game(client.greet(Package(2, 3, 0))?);
-    let (mut step, mut announced, mut message) = (Step::default(), 0, UnityMessage::with_status(proto::OK));
+    let mut step = Step::default();
+    let mut announced = 0;
+    let mut message = UnityMessage::with_status(proto::OK);
     while let Some(input) = client.exchange(&message)?.input.and_then(|input| input.step) {
         if input.command == proto::RESET {
             game.configure(&[], true)?;
@@ -81,17 +84,17 @@ pub fn play<E: Environment>(port: u16, game: impl FnOnce(i32) -> E) -> Result<()
                     .iter_mut()
                     .find(|team| key(team) == entry.key)
                     .ok_or("actions for an unknown behaviour")?;
-                let rows = entry.list.actions.iter();
-                team.actions.extend(rows.flat_map(|row| {
-                    row.continuous.iter().copied().chain(row.discrete.iter().map(|&choice| choice as f32))
-                }));
+                for action in &entry.list.actions {
+                    team.actions.extend(&action.continuous);
+                    team.actions.extend(action.discrete.iter().map(|&choice| choice as f32));
+                }
             }
             game.act(&step)?;
         }
         step.clear();
         game.observe(&mut step)?;
-        let brains =
-            step.teams[std::mem::replace(&mut announced, step.teams.len())..].iter().map(Brain::of).collect();
+        let brains = step.teams[announced..].iter().map(Brain::of).collect();
+        announced = step.teams.len();
         let entry = |team: &Team| AgentsEntry {
             key: key(team),
             list: AgentList { agents: (0..team.records.len()).map(|row| AgentInfo::of(team, row)).collect() },
@@ -114,6 +117,7 @@ fn key(team: &Team) -> String {
 }
 
 impl Brain {
+    /// The Behavior Parameters that announce a team.
     pub fn of(team: &Team) -> Brain {
         let branches: Vec<i32> = team.spec.actions.branches.iter().map(|&size| size as i32).collect();
         let actions = ActionSpec {
@@ -138,10 +142,8 @@ impl AgentInfo {
                     SensorKind::Image { .. } => vec![proto::EQUIVARIANT, proto::EQUIVARIANT, 1],
                     SensorKind::Entities { .. } => vec![proto::VARIABLE_SIZE, 1],
                 };
-                let (shape, data) = (
-                    sensor.kind.shape().into_iter().map(|size| size as i32).collect(),
-                    values.iter().flat_map(|x| x.to_le_bytes()).collect(),
-                );
+                let shape = sensor.kind.shape().into_iter().map(|size| size as i32).collect();
+                let data = values.iter().flat_map(|x| x.to_le_bytes()).collect();
                 Observation {
                     shape,
                     floats: Some(Floats { data }),

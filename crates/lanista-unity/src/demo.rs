@@ -2,24 +2,31 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use lanista_rl::{Actions, BehaviorSpec, Status, Team, Trajectory};
+use bytes::Bytes;
+use lanista_rl::{Actions, BehaviorSpec, Observations, SensorKind, Status, Team, Trajectory};
 use prost::Message;
 
 use crate::conversation::split_key;
-use crate::proto::{self, Action, Brain, DemoHeader, DemoRecord};
+use crate::decoding::Workers;
+use crate::proto::{self, Action, AgentInfo, Brain, DemoHeader, DemoRecord};
 use crate::records::{self, ImageFormat};
 use crate::{Error, ImageOrder, fail};
 
-/// The largest file that is read, in bytes, and the most values that its observations may unpack to.
+/// The largest file that is read, in bytes.
 pub const MAX_FILE: u64 = 4 << 30;
+/// The most values that a file's observations may unpack to.
 const MAX_VALUES: usize = 8 << 30;
 /// The header's length, and room for the header.
 const HEADER_SPACE: usize = 33;
+const FOREIGN: &str = "it is not a .demo file from Unity's Demonstration Recorder";
 
+/// The contents of one file.
 pub struct Demo {
+    /// The file's own summary. A recording that was never closed says that it has no steps.
     pub header: DemoHeader,
+    /// The recorded agent's Behavior Name.
     pub behavior: String,
+    /// The recorded agent's sensors and actions.
     pub spec: BehaviorSpec,
     /// One for each episode, with each observation paired with the action that was chosen for it.
     pub trajectories: Vec<Trajectory>,
@@ -28,54 +35,55 @@ pub struct Demo {
 impl Demo {
     /// A file does not say which package wrote it: `order` is that of uncompressed images declared as planar.
     pub fn parse(mut file: Bytes, order: ImageOrder) -> Result<Demo, Error> {
-        let foreign = || Error("it is not a .demo file from Unity's Demonstration Recorder".into());
-        let header: DemoHeader =
-            delimited(&mut file.slice(..file.len().min(HEADER_SPACE))).ok_or_else(foreign)?;
-        file.advance(file.len().min(HEADER_SPACE));
-        let brain: Brain = delimited(&mut file)
-            .filter(|_| (0..=1).contains(&header.api_version) && header.steps >= 0)
-            .ok_or_else(foreign)?;
+        let header = take_header(&mut file)?;
+        // Closing a recording counts its last episode, so only one that was never closed has neither count.
+        let is_unclosed = header.steps == 0 && header.episodes == 0;
+        let brain: Brain = match delimited(&mut file) {
+            Some(brain) => brain,
+            None if header.api_version == 0 => fail!(Recording, "{FOREIGN}"),
+            None if header.steps == 0 => return Err(Error::EmptyRecording),
+            None => fail!(Recording, "it is cut short or damaged before its first step; record it again"),
+        };
 
-        let (mut team, mut actions, mut values): (Option<Team>, Vec<Action>, usize) = (None, Vec::new(), 0);
-        // A recording that was never closed says it has no steps. A closed one ends with a second header.
-        while actions.len() < header.steps as usize || header.steps == 0 && !file.is_empty() {
+        let workers = Workers::default();
+        let mut team: Option<Team> = None;
+        let mut actions: Vec<Action> = Vec::new();
+        // A closed recording ends with a second header, so its records have to be counted.
+        while is_unclosed || actions.len() < header.steps as usize {
+            let step = actions.len();
             let DemoRecord { agent, action } = match delimited(&mut file) {
                 Some(record) => record,
-                None if header.steps == 0 => break,
-                None => fail!(
-                    "it is cut short or damaged at step {} of {}; record it again",
-                    actions.len(),
-                    header.steps
-                ),
+                None if is_unclosed => break,
+                None => {
+                    fail!(
+                        Recording,
+                        "it is cut short or damaged at step {step} of {}; record it again",
+                        header.steps
+                    )
+                }
             };
-            let declared_planar = agent
-                .observations
-                .iter()
-                .any(|seen| seen.properties == [1, proto::EQUIVARIANT, proto::EQUIVARIANT]);
-            let format = ImageFormat {
-                declares_channels_last: true,
-                order: if declared_planar { order } else { ImageOrder::ChannelsLast },
-            };
+            let format = image_format(&agent, order);
             let team = match &mut team {
                 Some(team) => team,
-                None => team.insert(Team::new(
-                    "",
-                    0,
-                    Arc::new(records::spec(action_space(&brain, &action)?, &agent, format)?),
-                )),
+                None => {
+                    let spec = first_spec(&brain, &agent, &action, format).map_err(Error::Recording)?;
+                    team.insert(Team::new("", 0, Arc::new(spec)))
+                }
             };
-            values += team.spec.actions.choices()
-                + team.spec.sensors.iter().map(|sensor| sensor.kind.count()).sum::<usize>();
-            if values > MAX_VALUES {
-                fail!("it unpacks to more than {MAX_VALUES} values");
+            if records::values_per_record(&team.spec).saturating_mul(step + 1) > MAX_VALUES {
+                fail!(Recording, "it unpacks to more than {MAX_VALUES} values; make a shorter recording");
             }
-            let appended = records::append(team, 0, &[agent], format);
-            appended.map_err(|cause| Error(format!("step {}: {cause}", actions.len())))?;
+            records::append(team, 0, &[agent], format, &workers)
+                .map_err(|cause| Error::Recording(format!("step {step}: {cause}")))?;
             actions.push(action);
         }
-        let Some(team) = team else { fail!("it holds no steps; record with Record ticked and Play running") };
-        let (trajectories, behavior) = (episodes(&team, &actions)?, split_key(&brain.name).0.to_owned());
-        Ok(Demo { header, behavior, spec: (*team.spec).clone(), trajectories })
+        let team = team.ok_or(Error::EmptyRecording)?;
+        Ok(Demo {
+            header,
+            behavior: split_key(&brain.name).0.to_owned(),
+            spec: (*team.spec).clone(),
+            trajectories: episodes(&team, &actions)?,
+        })
     }
 
     /// The file that Unity would write for these records, each with the action taken before it.
@@ -102,52 +110,98 @@ impl Demo {
         const REMEDY: &str = "record it again with the agent as it is now";
         if self.spec.actions != spec.actions {
             fail!(
+                Recording,
                 "it was recorded with {}, but the behaviour has {}; {REMEDY}",
                 self.spec.actions,
                 spec.actions
             );
         }
-        // Old packages recorded an empty vector sensor that newer ones leave out.
-        let filled = |spec: &BehaviorSpec| {
-            spec.sensors.iter().map(|sensor| sensor.kind).filter(|kind| kind.count() > 0).collect::<Vec<_>>()
-        };
-        if filled(&self.spec) != filled(spec) {
-            let [recorded, wanted] = [&self.spec, spec]
-                .map(|spec| filled(spec).iter().map(ToString::to_string).collect::<Vec<_>>().join("; "));
-            fail!("it was recorded with sensors of {recorded}, but the behaviour has {wanted}; {REMEDY}");
+        if filled_sensors(&self.spec) != filled_sensors(spec) {
+            let recorded = describe_sensors(&self.spec);
+            let wanted = describe_sensors(spec);
+            fail!(
+                Recording,
+                "it was recorded with sensors of {recorded}, but the behaviour has {wanted}; {REMEDY}"
+            );
         }
-        let refit = |mut trajectory: Trajectory| {
-            let recorded =
-                std::mem::replace(&mut trajectory.observations, lanista_rl::Observations::new(spec)).columns;
-            let mut recorded =
-                recorded.into_iter().zip(&self.spec.sensors).filter(|(_, sensor)| sensor.kind.count() > 0);
-            let wanted = trajectory
-                .observations
-                .columns
-                .iter_mut()
-                .zip(&spec.sensors)
-                .filter(|(_, sensor)| sensor.kind.count() > 0);
-            wanted.zip(&mut recorded).for_each(|((column, _), (own, _))| *column = own);
-            trajectory
-        };
-        Ok(self.trajectories.into_iter().map(refit).collect())
+        let mut trajectories = self.trajectories;
+        for trajectory in &mut trajectories {
+            let mut fitted = Observations::new(spec);
+            for (from, to) in filled_positions(&self.spec).zip(filled_positions(spec)) {
+                std::mem::swap(&mut trajectory.observations.columns[from], &mut fitted.columns[to]);
+            }
+            trajectory.observations = fitted;
+        }
+        Ok(trajectories)
     }
 }
 
+/// The positions of the sensors that hold values. Old packages recorded an empty one that newer ones leave out.
+fn filled_positions(spec: &BehaviorSpec) -> impl Iterator<Item = usize> {
+    (0..spec.sensors.len()).filter(|&index| spec.sensors[index].kind.count() > 0)
+}
+
+fn filled_sensors(spec: &BehaviorSpec) -> Vec<SensorKind> {
+    filled_positions(spec).map(|index| spec.sensors[index].kind).collect()
+}
+
+fn describe_sensors(spec: &BehaviorSpec) -> String {
+    filled_sensors(spec).iter().map(ToString::to_string).collect::<Vec<_>>().join("; ")
+}
+
+fn take_header(file: &mut Bytes) -> Result<DemoHeader, Error> {
+    // Unity creates the file before it writes anything.
+    if file.is_empty() {
+        return Err(Error::EmptyRecording);
+    }
+    // A header is its length, then version 1, then the name. Unity writes it whole even where a long name and
+    // large counts take it past its room, which overwrites the Behavior Parameters.
+    if let [len, 0x08, 0x01, 0x12, ..] = file[..]
+        && usize::from(len) >= HEADER_SPACE
+    {
+        fail!(
+            Recording,
+            "it is damaged: Unity wrote its header over its Behavior Parameters, as it does when the name is too \
+             long; record it again with a Demonstration Name of at most 12 English letters"
+        );
+    }
+    let mut room = file.split_to(file.len().min(HEADER_SPACE));
+    match delimited::<DemoHeader>(&mut room) {
+        Some(header) if (0..=1).contains(&header.api_version) && header.steps >= 0 => Ok(header),
+        _ => fail!(Recording, "{FOREIGN}"),
+    }
+}
+
+/// Only packages from 3.0 on declare images as planar, and only those differ in the order they send.
+fn image_format(agent: &AgentInfo, planar_order: ImageOrder) -> ImageFormat {
+    let planar = [1, proto::EQUIVARIANT, proto::EQUIVARIANT];
+    let declares_planar = agent.observations.iter().any(|observation| observation.properties == planar);
+    let order = if declares_planar { planar_order } else { ImageOrder::ChannelsLast };
+    ImageFormat { declares_channels_last: true, order }
+}
+
+/// Takes a message that follows its own length.
 fn delimited<M: Message + Default>(file: &mut Bytes) -> Option<M> {
     let len = prost::decode_length_delimiter(&mut *file).ok().filter(|&len| len <= file.len())?;
     proto::decode(file.split_to(len), &[&[1]]).ok()
 }
 
 /// The recorded action space leaves out the continuous actions of actuator components, which records include.
-fn action_space(brain: &Brain, first: &Action) -> Result<Actions, Error> {
-    let declared = records::actions(brain)?;
-    Ok(Actions { continuous: declared.continuous.max(first.continuous.len()), ..declared })
+fn first_spec(
+    brain: &Brain,
+    agent: &AgentInfo,
+    action: &Action,
+    format: ImageFormat,
+) -> Result<BehaviorSpec, String> {
+    let mut actions = records::actions(brain)?;
+    actions.continuous = actions.continuous.max(action.continuous.len());
+    records::spec(actions, agent, format)
 }
 
 /// A record holds the action that was taken before its observation, so each observation's is in the next.
 fn episodes(team: &Team, actions: &[Action]) -> Result<Vec<Trajectory>, Error> {
-    let (spec, mut trajectories) = (&*team.spec, Vec::new());
+    let spec = &*team.spec;
+    let mut trajectories = Vec::new();
     // Play may have stopped between a last observation and its record's action.
     let is_cut = actions.last().is_some_and(|last| *last == Action::default());
     let rows: Vec<usize> = (0..actions.len() - usize::from(is_cut)).collect();
@@ -163,20 +217,12 @@ fn episodes(team: &Team, actions: &[Action]) -> Result<Vec<Trajectory>, Error> {
             trajectory.observations.push_row(&team.observations, row);
         }
         for &row in &episode[1..] {
-            let Action { deprecated, continuous, discrete } = &actions[row];
-            let current = continuous.iter().copied().chain(discrete.iter().map(|&choice| choice as f32));
-            let action: Vec<f32> = if continuous.is_empty() && discrete.is_empty() {
-                deprecated.clone()
-            } else {
-                current.collect()
-            };
-            let mut choices = action.iter().skip(spec.actions.continuous).zip(&spec.actions.branches);
-            let valid = action.iter().all(|x| x.is_finite())
-                && choices.all(|(choice, &size)| (0.0..size as f32).contains(choice));
-            if action.len() != spec.actions.columns() || !valid {
+            let action = action_row(&actions[row]);
+            if !fits(&action, &spec.actions) {
+                let start = &action[..action.len().min(32)];
                 fail!(
-                    "step {row} has the action {:?}, which does not fit its {}",
-                    &action[..action.len().min(32)],
+                    Recording,
+                    "step {row} has the action {start:?}, which does not fit its {}",
                     spec.actions
                 );
             }
@@ -185,9 +231,23 @@ fn episodes(team: &Team, actions: &[Action]) -> Result<Vec<Trajectory>, Error> {
             trajectory.rewards.push(team.records[row].reward);
         }
         if let Some(step) = (0..episode.len()).find(|&step| trajectory.observations.repair(step).is_some()) {
-            fail!("step {} has an observation that is NaN or infinite", episode[step]);
+            fail!(Recording, "step {} has an observation that is NaN or infinite", episode[step]);
         }
         trajectories.push(trajectory);
     }
     Ok(trajectories)
+}
+
+fn action_row(action: &Action) -> Vec<f32> {
+    if action.continuous.is_empty() && action.discrete.is_empty() {
+        return action.deprecated.clone();
+    }
+    action.continuous.iter().copied().chain(action.discrete.iter().map(|&choice| choice as f32)).collect()
+}
+
+fn fits(row: &[f32], actions: &Actions) -> bool {
+    let mut choices = row.iter().skip(actions.continuous).zip(&actions.branches);
+    row.len() == actions.columns()
+        && row.iter().all(|x| x.is_finite())
+        && choices.all(|(choice, &size)| (0.0..size as f32).contains(choice))
 }

@@ -28,11 +28,14 @@ const PREFIX: usize = 5;
 pub const WINDOW: u32 = 1 << 30;
 const MAX_FRAME: u32 = 1 << 20;
 
-/// A connection, by the number of its port and its own.
+/// A connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peer {
+    /// The position of its port among those listened on.
     pub port: usize,
-    connection: (usize, u64),
+    /// The address that it came in at, and its number among that listener's connections.
+    address: IpAddr,
+    number: u64,
 }
 
 pub enum Event {
@@ -51,28 +54,41 @@ pub fn runtime() -> Result<Runtime, Error> {
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
-        .map_err(|error| Error(format!("cannot use the network: {error}")))
+        .map_err(|error| Error::Network(format!("cannot use the network: {error}")))
 }
 
 impl Server {
-    /// Listens on each port: at `address`, or else on both loopback addresses.
-    pub fn listen(address: Option<IpAddr>, ports: &[u16]) -> Result<Server, Error> {
-        let (runtime, (sender, events)) = (runtime()?, channel(ports.len().max(16)));
-        let addresses = address
-            .map_or(vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()], |address| vec![address]);
-        for ((index, &port), (family, &address)) in
-            ports.iter().enumerate().flat_map(|port| addresses.iter().enumerate().map(move |at| (port, at)))
-        {
-            match runtime.block_on(TcpListener::bind((address, port))) {
-                Ok(listener) => drop(runtime.spawn(accept(listener, index, family, sender.clone()))),
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {
-                    fail!(
-                        "port {port} is in use, probably by another trainer; stop that one, or choose another --base-port"
-                    )
+    /// Listens on each port: at `address`, or else on both loopback addresses. `remedy` says how to get
+    /// another port.
+    pub fn listen(address: Option<IpAddr>, ports: &[u16], remedy: &str) -> Result<Server, Error> {
+        let runtime = runtime()?;
+        let (sender, events) = channel(ports.len().max(16));
+        let addresses = match address {
+            Some(address) => vec![address],
+            None => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        };
+        for (index, &port) in ports.iter().enumerate() {
+            for &address in &addresses {
+                match runtime.block_on(TcpListener::bind((address, port))) {
+                    Ok(listener) => drop(runtime.spawn(accept(listener, index, address, sender.clone()))),
+                    Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                        fail!(
+                            Network,
+                            "port {port} is in use, probably by another trainer; stop that one, or {remedy}"
+                        )
+                    }
+                    // A machine need not have IPv6.
+                    Err(_) if address != addresses[0] => {}
+                    Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
+                        fail!(
+                            Network,
+                            "cannot listen on {address}: {error}; give --listen an address of this machine"
+                        )
+                    }
+                    Err(error) => {
+                        fail!(Network, "cannot listen on port {port} of {address}: {error}; {remedy}")
+                    }
                 }
-                // A machine need not have IPv6.
-                Err(_) if family > 0 => {}
-                Err(error) => fail!("cannot listen on port {port} of {address}: {error}"),
             }
         }
         Ok(Server { events, runtime })
@@ -92,14 +108,15 @@ impl Server {
     }
 }
 
-async fn accept(listener: TcpListener, port: usize, family: usize, events: Sender<Event>) {
+async fn accept(listener: TcpListener, port: usize, address: IpAddr, events: Sender<Event>) {
     for number in 0.. {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of file handles, perhaps. Retrying at once would spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
-        let (peer, events) = (Peer { port, connection: (family, number) }, events.clone());
+        let peer = Peer { port, address, number };
+        let events = events.clone();
         tokio::spawn(async move {
             serve(socket, peer, &events).await;
             events.send(Event::Closed(peer)).await
@@ -129,7 +146,7 @@ async fn serve(socket: TcpStream, peer: Peer, events: &Sender<Event>) -> Option<
     }
 }
 
-/// `None` if the stream broke off.
+/// Reads one call's or reply's message. `None` if the stream broke off.
 pub async fn read_message(body: &mut RecvStream) -> Option<Result<Bytes, Error>> {
     let mut received = BytesMut::new();
     while let Some(chunk) = body.data().await {
@@ -137,24 +154,24 @@ pub async fn read_message(body: &mut RecvStream) -> Option<Result<Bytes, Error>>
         body.flow_control().release_capacity(chunk.len()).ok()?;
         received.extend_from_slice(&chunk);
         let Some(&[compressed, a, b, c, d]) = received.first_chunk() else { continue };
-        match u32::from_be_bytes([a, b, c, d]) as usize {
-            _ if compressed != 0 => {
-                return Some(Err(Error("a message is compressed, which Unity never does".into())));
-            }
-            len if len > MAX_MESSAGE => {
-                let (len, limit) = (len >> 20, MAX_MESSAGE >> 20);
-                return Some(Err(Error(format!(
-                    "a message of {len} MiB is over the limit of {limit} MiB; use fewer agents, smaller sensors or PNG compression"
-                ))));
-            }
-            len if received.len() >= PREFIX + len => {
-                received.advance(PREFIX);
-                return Some(Ok(received.freeze().slice(..len)));
-            }
-            _ => {}
+        let len = u32::from_be_bytes([a, b, c, d]) as usize;
+        if compressed != 0 {
+            return Some(Err(Error::Protocol("a message is compressed, which Unity never does".into())));
+        }
+        if len > MAX_MESSAGE {
+            return Some(Err(Error::Protocol(format!(
+                "a message of {} MiB is over the limit of {} MiB; use fewer agents, smaller sensors or PNG \
+                 compression",
+                len >> 20,
+                MAX_MESSAGE >> 20
+            ))));
+        }
+        if received.len() >= PREFIX + len {
+            received.advance(PREFIX);
+            return Some(Ok(received.freeze().slice(..len)));
         }
     }
-    Some(Err(Error("a message is cut short".into())))
+    Some(Err(Error::Protocol("a message is cut short".into())))
 }
 
 pub fn frame(message: &impl Message) -> Bytes {
@@ -167,7 +184,7 @@ pub fn frame(message: &impl Message) -> Bytes {
 }
 
 impl Reply {
-    /// If the player is gone, its connection's end says so.
+    /// Failure is ignored: a player that is gone is noticed when its connection closes.
     pub fn send(mut self, message: &UnityMessage) {
         let mut head = http::Response::new(());
         head.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static("application/grpc"));

@@ -39,6 +39,7 @@ pub fn find_executable(given: &Path) -> Result<PathBuf, Error> {
     match candidates.iter().find(|candidate| candidate.is_file()).map(std::path::absolute) {
         Some(Ok(executable)) => Ok(executable),
         _ => fail!(
+            Player,
             "--env {}: there is no game for this system there (looked for {}); give the path of a build, or leave --env out to use the Editor",
             given.display(),
             candidates[0].display()
@@ -56,13 +57,18 @@ impl Process {
     pub fn start(executable: &Path, arguments: &[OsString], show_output: bool) -> Result<Process, Error> {
         let output = || if show_output { Stdio::inherit() } else { Stdio::null() };
         let mut command = Command::new(executable);
+        // A player that read the terminal would take keys from the shell, or be stopped for trying.
         command.args(arguments).stdin(Stdio::null()).stdout(output()).stderr(output());
         match Leash::spawn(&mut command) {
             Ok((child, leash)) => Ok(Process { child, _leash: leash }),
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && cfg!(unix) => {
-                fail!("cannot start {}: {error}; make it executable with chmod +x", executable.display())
+                fail!(
+                    Player,
+                    "cannot start {}: {error}; make it executable with chmod +x",
+                    executable.display()
+                )
             }
-            Err(error) => fail!("cannot start {}: {error}", executable.display()),
+            Err(error) => fail!(Player, "cannot start {}: {error}", executable.display()),
         }
     }
 
@@ -87,15 +93,16 @@ impl Leash {
     fn spawn(command: &mut Command) -> io::Result<(Child, Leash)> {
         use std::os::unix::process::CommandExt;
         let mut shell = Command::new("/bin/sh");
-        let leash =
-            Leash(shell.args(["-c", "read _; kill -9 0"]).stdin(Stdio::piped()).process_group(0).spawn()?);
-        Ok((command.process_group(leash.0.id() as i32).spawn()?, leash))
+        shell.args(["-c", "read _; kill -9 0"]).stdin(Stdio::piped()).process_group(0);
+        let leash = Leash(shell.spawn()?);
+        let player = command.process_group(leash.0.id() as i32).spawn()?;
+        Ok((player, leash))
     }
 }
 
 #[cfg(unix)]
 impl Drop for Leash {
-    /// Waiting closes the pipe first.
+    /// `wait` closes the pipe, so the shell kills the group and ends.
     fn drop(&mut self) {
         _ = self.0.wait();
     }

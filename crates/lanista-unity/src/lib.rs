@@ -18,37 +18,36 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+#![warn(missing_docs)]
+
 mod check;
 mod client;
+mod clock;
 mod conversation;
+mod decoding;
 pub mod demo;
 mod environment;
+mod error;
 mod export;
 mod grpc;
 mod images;
 mod launch;
+mod options;
 mod package;
+#[expect(missing_docs, reason = "the fields are those of a published schema")]
 pub mod proto;
 mod records;
 mod side_channel;
 
 pub use check::check;
 pub use client::{Client, play};
-pub use conversation::Conversation;
-pub use environment::{EDITOR_PORT, Launch, RestartLimits, Unity, UnityOptions};
+pub use conversation::{Conversation, PlayerSetup};
+pub use environment::Unity;
+pub use error::Error;
+use error::fail;
 pub use export::export;
 pub use grpc::MAX_MESSAGE;
 pub use launch::find_executable;
+pub use options::{EDITOR_PORT, Launch, RestartLimits, UnityOptions};
 pub use package::{ImageOrder, Package};
 pub use side_channel::EngineSettings;
-
-/// A message for the person at the keyboard: what went wrong, and what to change.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-/// Returns an [`Error`] with a formatted message.
-macro_rules! fail {
-    ($($message:tt)*) => { return Err($crate::Error(format!($($message)*))) };
-}
-use fail;

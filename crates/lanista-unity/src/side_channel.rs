@@ -1,5 +1,7 @@
 //! The side channels: engine settings and environment parameters to Unity, statistics from it.
 
+use std::collections::BTreeSet;
+
 use bytes::{Buf, BufMut};
 use lanista_rl::{Aggregation, Sampler};
 
@@ -10,19 +12,33 @@ const PARAMETERS: [u8; 16] = guid(0x534c891e_810f_11ea_a9d0_822485860400);
 const STATISTICS: [u8; 16] = guid(0xa1d8f7b7_cec8_50f9_b78b_d3e165a78520);
 const MAX_TAG_LEN: usize = 1024;
 
-/// In .NET's byte order: the first three groups are little-endian.
+/// A channel's id as it travels, which is in .NET's byte order: the first three groups are little-endian.
 const fn guid(id: u128) -> [u8; 16] {
     let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = id.to_be_bytes();
     [d, c, b, a, f, e, h, g, i, j, k, l, m, n, o, p]
 }
 
+/// A channel's id as the game's code spells it.
+fn guid_text(sent: [u8; 16]) -> String {
+    // Swapping the bytes a second time puts them back.
+    let hex = format!("{:032x}", u128::from_be_bytes(guid(u128::from_be_bytes(sent))));
+    [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+}
+
+/// How the game runs while it trains. The defaults are the Python trainer's.
 #[derive(Clone, Copy, Debug)]
 pub struct EngineSettings {
+    /// The window's width, in pixels.
     pub width: i32,
+    /// The window's height, in pixels.
     pub height: i32,
+    /// A level of the project's Quality settings.
     pub quality_level: i32,
+    /// `Time.timeScale`.
     pub time_scale: f32,
+    /// `Application.targetFrameRate`. -1 is no limit.
     pub target_frame_rate: i32,
+    /// `Time.captureFramerate`.
     pub capture_frame_rate: i32,
 }
 
@@ -49,9 +65,12 @@ fn put_frame(out: &mut Vec<u8>, channel: [u8; 16], key: Option<&str>, words: &[i
         out.put_u32_le(key.len() as u32);
         out.put_slice(&key);
     }
-    words.iter().for_each(|&word| out.put_i32_le(word));
+    for &word in words {
+        out.put_i32_le(word);
+    }
 }
 
+/// A float as the four bytes that it travels in.
 fn float(value: f64) -> i32 {
     (value as f32).to_bits() as i32
 }
@@ -66,7 +85,9 @@ pub fn put_engine_settings(out: &mut Vec<u8>, settings: EngineSettings) {
         &[3, target_frame_rate],
         &[4, capture_frame_rate],
     ];
-    frames.into_iter().for_each(|words| put_frame(out, ENGINE, None, words));
+    for words in frames {
+        put_frame(out, ENGINE, None, words);
+    }
 }
 
 /// Each `player` gets seeds of its own, so that players do not all draw the same values.
@@ -87,38 +108,51 @@ pub fn put_parameter(out: &mut Vec<u8>, name: &str, sampler: &Sampler, player: u
     put_frame(out, PARAMETERS, Some(name), &words);
 }
 
-/// Adds the statistics among the frames. Returns whether any frame was for a channel of the game's own.
-pub fn read_statistics(
-    mut frames: &[u8],
-    statistics: &mut Vec<(String, f32, Aggregation)>,
-) -> Result<bool, Error> {
-    fn counted<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
-        let len = bytes.try_get_u32_le().ok()?;
-        bytes.split_off(..len as usize)
-    }
-    let mut foreign = false;
+/// What the game has sent.
+#[derive(Default)]
+pub struct Received {
+    pub statistics: Vec<(String, f32, Aggregation)>,
+    /// The ids of the game's own channels.
+    pub unknown_channels: BTreeSet<String>,
+}
+
+pub fn read(mut frames: &[u8]) -> Result<Received, Error> {
+    let mut received = Received::default();
     while !frames.is_empty() {
-        let (Some(channel), Some(mut payload)) = (frames.split_off(..16), counted(&mut frames)) else {
-            fail!("a side channel message is cut short");
+        let Some((channel, payload)) = take_frame(&mut frames) else {
+            fail!(Protocol, "a side channel message is cut short");
         };
         if channel != STATISTICS {
-            foreign = true;
+            received.unknown_channels.insert(guid_text(channel));
             continue;
         }
-        let (Some(tag), Ok(value)) = (counted(&mut payload), payload.try_get_f32_le()) else {
-            fail!("a statistic is cut short")
-        };
-        let aggregations =
-            [Aggregation::Average, Aggregation::MostRecent, Aggregation::Sum, Aggregation::Histogram];
-        let aggregation =
-            aggregations.get(payload.try_get_u32_le().unwrap_or(0) as usize).unwrap_or(&Aggregation::Average);
-        statistics.push((
-            String::from_utf8_lossy(&tag[..tag.len().min(MAX_TAG_LEN)]).into_owned(),
-            value,
-            *aggregation,
-        ));
+        let Some(statistic) = statistic(payload) else { fail!(Protocol, "a statistic is cut short") };
+        received.statistics.push(statistic);
     }
-    Ok(foreign)
+    Ok(received)
+}
+
+fn take_frame<'b>(frames: &mut &'b [u8]) -> Option<([u8; 16], &'b [u8])> {
+    let channel = frames.split_off(..16)?.try_into().ok()?;
+    Some((channel, take_counted(frames)?))
+}
+
+/// Takes a length, and then that many bytes.
+fn take_counted<'b>(bytes: &mut &'b [u8]) -> Option<&'b [u8]> {
+    let len = bytes.try_get_u32_le().ok()?;
+    bytes.split_off(..len as usize)
+}
+
+fn statistic(mut payload: &[u8]) -> Option<(String, f32, Aggregation)> {
+    let tag = take_counted(&mut payload)?;
+    let value = payload.try_get_f32_le().ok()?;
+    let aggregation = match payload.try_get_u32_le() {
+        Ok(1) => Aggregation::MostRecent,
+        Ok(2) => Aggregation::Sum,
+        Ok(3) => Aggregation::Histogram,
+        _ => Aggregation::Average,
+    };
+    Some((String::from_utf8_lossy(&tag[..tag.len().min(MAX_TAG_LEN)]).into_owned(), value, aggregation))
 }
 
 #[cfg(test)]
@@ -157,11 +191,12 @@ mod tests {
 
     #[test]
     fn statistics_are_read_past_unknown_channels_and_truncation_is_an_error() {
-        let (mut frames, mut statistics) = (Vec::new(), Vec::new());
-        put_frame(&mut frames, [9; 16], None, &[1, 2]);
+        let mut frames = Vec::new();
+        put_frame(&mut frames, guid(0x621f0a70_4f87_11ea_a6bf_784f4387d1f7), None, &[1, 2]);
         put_frame(&mut frames, STATISTICS, Some("Goals"), &[float(2.5), 2]);
-        assert_eq!(read_statistics(&frames, &mut statistics), Ok(true));
-        assert_eq!(statistics, [("Goals".to_owned(), 2.5, Aggregation::Sum)]);
-        assert!(read_statistics(&frames[..frames.len() - 1], &mut statistics).is_err());
+        let received = read(&frames).unwrap();
+        assert_eq!(Vec::from_iter(received.unknown_channels), ["621f0a70-4f87-11ea-a6bf-784f4387d1f7"]);
+        assert_eq!(received.statistics, [("Goals".to_owned(), 2.5, Aggregation::Sum)]);
+        assert!(read(&frames[..frames.len() - 1]).is_err());
     }
 }

@@ -6,17 +6,23 @@ use lanista_games::Line;
 use lanista_graph::NoiseKey;
 use lanista_rl::settings::{Cloning, Hyperparameters, OnPolicy, Settings};
 use lanista_rl::*;
+use lanista_unity::Error;
 use lanista_unity::ImageOrder::Planar;
 use lanista_unity::demo::Demo;
-use lanista_unity::proto::{Action, AgentInfo, Brain, DemoRecord};
+use lanista_unity::proto::{Action, AgentInfo, Brain, DemoHeader, DemoRecord};
+use prost::Message;
 
-fn unitys(name: &str) -> Option<Demo> {
-    let path = crate::shared("demos", "demo").into_iter().find(|path| path.file_stem().unwrap() == name)?;
-    Some(Demo::parse(std::fs::read(path).unwrap().into(), Planar).unwrap())
+fn unitys(name: &str) -> Demo {
+    parse(&std::fs::read(crate::shared_data(&format!("demos/{name}.demo"))).unwrap()).unwrap()
+}
+
+fn parse(file: &[u8]) -> Result<Demo, Error> {
+    Demo::parse(file.to_vec().into(), Planar)
 }
 
 #[test]
-fn unitys_recordings_load_with_every_action_within_its_own_mask() {
+#[ignore = "needs the shared data"]
+fn unitys_recordings_in_the_shared_data_load_with_every_action_within_its_own_mask() {
     let files = [
         ("test", 2144, 21, "8 values"),
         ("Expert3DBall", 549, 0, "8 values"),
@@ -28,7 +34,7 @@ fn unitys_recordings_load_with_every_action_within_its_own_mask() {
         ("testhybridvis", 25, 0, "a 84x84 image with 3 channels"),
     ];
     for (name, records, endings, sensor) in files {
-        let Some(demo) = unitys(name) else { return };
+        let demo = unitys(name);
         let ended =
             demo.trajectories.iter().filter(|trajectory| trajectory.ending != Status::Deciding).count();
         assert_eq!(
@@ -55,8 +61,9 @@ fn unitys_recordings_load_with_every_action_within_its_own_mask() {
 }
 
 #[test]
-fn cloning_the_hallway_expert_predicts_held_out_actions() {
-    let Some(Demo { spec, mut trajectories, .. }) = unitys("ExpertHallway") else { return };
+#[ignore = "needs the shared data"]
+fn cloning_the_hallway_expert_in_the_shared_data_predicts_held_out_actions() {
+    let Demo { spec, mut trajectories, .. } = unitys("ExpertHallway");
     let held_out = trajectories.split_off(70);
     let behavioral_cloning =
         Some(Cloning { demo_path: "x".into(), num_epoch: Some(30), ..Cloning::default() });
@@ -85,10 +92,8 @@ fn cloning_the_hallway_expert_predicts_held_out_actions() {
         team.observations.push_row(&trajectory.observations, step);
         team.push(Record::default(), None);
     }
-    let (expert, mut acting): (Vec<f32>, _) = (
-        held_out.iter().flat_map(|trajectory| trajectory.actions.clone()).collect(),
-        Acting::new(&state.model).unwrap(),
-    );
+    let expert: Vec<f32> = held_out.iter().flat_map(|trajectory| trajectory.actions.clone()).collect();
+    let mut acting = Acting::new(&state.model).unwrap();
     let predicted = acting
         .decide(&team, std::iter::repeat(&[][..]), learner.weights(), NoiseKey::default())
         .unwrap()
@@ -130,26 +135,57 @@ fn each_observation_gets_the_next_records_action_and_no_pair_spans_episodes() {
 #[test]
 fn truncated_foreign_and_mismatched_files_are_refused() {
     let (file, _) = recording(&[Status::Deciding; 4]);
-    let parse = |bytes: &[u8]| Demo::parse(bytes.to_vec().into(), Planar);
     assert_eq!(
-        parse(&file[..file.len() - 30]).err().unwrap().0,
+        parse(&file[..file.len() - 30]).err().unwrap().to_string(),
         "it is cut short or damaged at step 3 of 4; record it again"
     );
-    for foreign in
-        [&b""[..], b"version https://git-lfs.github.com/spec/v1\n", &[0x89, b'P', b'N', b'G', 1, 2, 3]]
+    for foreign in [&b"version https://git-lfs.github.com/spec/v1\n"[..], &[0x89, b'P', b'N', b'G', 1, 2, 3]]
     {
-        assert!(parse(foreign).err().unwrap().0.starts_with("it is not a .demo file"));
+        assert!(parse(foreign).err().unwrap().to_string().starts_with("it is not a .demo file"));
     }
     let mismatch = |len, continuous| {
         parse(&file)
             .unwrap()
             .fitted_to(&Line::new(&[SensorKind::Vector { len }], continuous, 0).spec)
             .unwrap_err()
-            .0
+            .to_string()
     };
     assert!(
         mismatch(2, 1)
             .starts_with("it was recorded with sensors of 1 values, but the behaviour has 2 values")
     );
     assert!(mismatch(1, 2).starts_with("it was recorded with 1 continuous actions"));
+}
+
+/// A file of four records, with `header` written over its start as Unity does it.
+fn with_header(header: DemoHeader) -> Vec<u8> {
+    let (mut file, _) = recording(&[Status::Deciding; 4]);
+    let header = header.encode_length_delimited_to_vec();
+    file[..33].fill(0);
+    file[..header.len()].copy_from_slice(&header);
+    file
+}
+
+#[test]
+fn a_recording_that_was_never_closed_is_empty_until_it_has_a_record() {
+    let file = with_header(DemoHeader { api_version: 1, name: "Rec".into(), ..DemoHeader::default() });
+    let end_of_parameters = 34 + usize::from(file[33]);
+    for len in [0, 8, 33, end_of_parameters - 1, end_of_parameters, end_of_parameters + 3] {
+        assert_eq!(parse(&file[..len]).err(), Some(Error::EmptyRecording), "{len} bytes");
+    }
+    assert_eq!(parse(&file).unwrap().trajectories[0].steps(), 3);
+}
+
+#[test]
+fn a_header_that_overran_its_room_is_called_damaged() {
+    let header = |name: &str| DemoHeader {
+        api_version: 1,
+        name: name.into(),
+        steps: i32::MAX,
+        episodes: 20_000,
+        mean_reward: 1.0,
+    };
+    let error = parse(&with_header(header("SixteenLettersXY"))).err().unwrap().to_string();
+    assert!(error.starts_with("it is damaged") && error.contains("at most 12"), "{error}");
+    assert!(header("TwelveLetter").encoded_len() <= 32);
 }

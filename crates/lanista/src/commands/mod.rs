@@ -11,7 +11,7 @@ use std::path::Path;
 use clap::CommandFactory;
 use lanista_parallel::Mpi;
 use lanista_rl::Ranks;
-use lanista_unity::{ImageOrder, Unity};
+use lanista_unity::Unity;
 
 pub use self::export::parse_sensor;
 use crate::cli::{Cli, Command, Demo, Learn};
@@ -124,15 +124,7 @@ fn check(path: &Path) -> Result<String> {
     game::unity_options(&config, None)?;
     training::prepare(&config, &Default::default())?;
     for settings in config.behaviors.values().chain(&config.default_settings) {
-        let (cloning, gail) = (
-            settings.behavioral_cloning.iter().map(|own| &own.demo_path),
-            settings.reward_signals.gail.iter().map(|own| &own.demo_path),
-        );
-        for path in cloning.chain(gail) {
-            recordings::files_at(path)?
-                .iter()
-                .try_for_each(|file| recordings::read(file, ImageOrder::Planar).map(drop))?;
-        }
+        recordings::check(settings)?;
     }
     config.to_yaml()
 }

@@ -150,9 +150,7 @@ fn protocol() {
 
     fuzz(&[clean.encode_to_vec()], |bytes| {
         let Ok(message) = UnityMessage::from_unity(bytes.to_vec().into()) else { return false };
-        let Ok((mut conversation, _)) =
-            Conversation::open(message.clone(), 0, (0, 1), Default::default(), None)
-        else {
+        let Ok((mut conversation, _)) = Conversation::open(message.clone(), Default::default()) else {
             return false;
         };
         let mut step = Step::default();

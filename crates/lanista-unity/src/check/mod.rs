@@ -1,25 +1,40 @@
 //! What Unity's importers and ML-Agents' model loader require of a model.
 
+mod outputs;
+mod widths;
+
 use std::collections::{HashMap, HashSet};
 
 use lanista_onnx::Model;
-use lanista_onnx::proto::{FLOAT, INT64, Node, ValueInfo};
+use lanista_onnx::proto::{FLOAT, INT64, Node, Tensor, ValueInfo};
 
 use crate::Package;
 
-/// The operators that each importer's source handles: Barracuda 0.7 and 1.0, then what each later one adds.
-const BARRACUDA_1: &str = "Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat Constant Conv ConvTranspose \
-    DepthToSpace Div Dropout Elu Equal Exp Expand Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater Identity \
+/// The operators of Barracuda 0.7, which the first packages use.
+const FIRST_OPERATORS: &str = "Abs Add And AveragePool BatchNormalization Cast Ceil Clip Concat Constant Conv ConvTranspose \
+    Div Dropout Elu Equal Exp Flatten Floor Gather Gemm GlobalAveragePool GlobalMaxPool Greater Identity \
     ImageScaler InstanceNormalization LSTM LeakyRelu Less Log LogSoftmax MatMul Max MaxPool Mean Min Mul Multinomial Neg Not \
     OneHot Or PRelu Pad Pow RandomNormal RandomNormalLike RandomUniform RandomUniformLike Reciprocal ReduceMax ReduceMean \
-    ReduceMin ReduceProd ReduceSum Relu Reshape Resize Round Selu Shape Sigmoid Slice Softmax SpaceToDepth Sqrt Squeeze Sub \
+    ReduceMin ReduceProd ReduceSum Relu Reshape Resize Round Selu Shape Sigmoid Slice Softmax Sqrt Squeeze Sub \
     Sum Swish Tanh Transpose Unsqueeze Upsample Xor";
-const BARRACUDA_2: &str = "Acos Acosh ArgMax ArgMin Asin Asinh Atan Atanh ConstantOfShape Cos Cosh LRN LessOrEqual \
-    NonMaxSuppression NonZero Range Sign Sin Sinh Softplus Split Tan Tile TopK Where";
-const BARRACUDA_3: &str = "Erf HardSigmoid RoiAlign ScatterND";
-const SENTIS: &str = "Bernoulli CastLike Celu Compress CumSum Einsum GatherElements GatherND Gelu GreaterOrEqual HardSwish \
+/// What Sentis has beyond the last Barracuda.
+const SENTIS_OPERATORS: &str = "Bernoulli CastLike Celu Compress CumSum Einsum GatherElements GatherND Gelu GreaterOrEqual HardSwish \
     Hardmax IsInf IsNaN LayerNormalization Mod ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare Scatter \
     ScatterElements Shrink Size Softsign ThresholdedRelu Trilu";
+
+/// The first package whose importer has these operators. The comments name its version of Barracuda.
+const OPERATORS: &[(Package, &str)] = &[
+    (Package(1, 0, 0), FIRST_OPERATORS),
+    (Package(1, 0, 1), "DepthToSpace Expand SpaceToDepth"), // 0.7.1
+    (Package(1, 0, 2), "LRN"),                              // 1.0.0
+    (Package(1, 4, 0), "Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan TopK"), // 1.1.1
+    (Package(1, 7, 0), "ArgMax ArgMin ConstantOfShape LessOrEqual NonMaxSuppression"), // 1.2.1
+    (Package(1, 7, 0), "NonZero Split Tile Where"),         // 1.2.1
+    (Package(1, 8, 0), "Softplus"),                         // 1.3.1
+    (Package(2, 0, 0), "Range Sign"),                       // 1.4.0
+    (Package(2, 2, 0), "Erf HardSigmoid RoiAlign ScatterND"), // 2.3.1
+    (Package(3, 0, 0), SENTIS_OPERATORS),
+];
 
 /// Attributes that an importer needs, or whose default it gets wrong.
 const REQUIRED: &[(&str, &str)] = &[
@@ -29,9 +44,10 @@ const REQUIRED: &[(&str, &str)] = &[
     ("Softmax", "axis"),
     ("ArgMax", "axis"),
 ];
-/// Attributes that importers ignore unless they have this value: all of them, and Barracuda alone.
+/// Attributes that every importer takes to have this value, whatever the model says.
 const FIXED: &[(&str, &str, f64)] =
     &[("MaxPool", "ceil_mode", 0.0), ("MaxPool", "storage_order", 0.0), ("MaxPool", "dilations", 1.0)];
+/// The same for Barracuda alone.
 const FIXED_IN_BARRACUDA: &[(&str, &str, f64)] = &[
     ("Gemm", "alpha", 1.0),
     ("Gemm", "beta", 1.0),
@@ -45,12 +61,20 @@ const FIXED_IN_BARRACUDA: &[(&str, &str, f64)] = &[
     ("LSTM", "clip", f64::INFINITY),
 ];
 
-/// Every rule that `package` would trip on in `model`. None means that it should load and run.
+/// Every rule that `package` would trip on in `model`. An empty list means that it should load and run.
 pub fn check(model: &Model, package: Package) -> Vec<String> {
     let mut checker = Checker { model, package, constants: HashMap::new(), problems: Vec::new() };
     checker.structure();
-    model.graph.nodes.iter().for_each(|node| checker.operator(node));
+    for node in &model.graph.nodes {
+        checker.operator(node);
+    }
     checker.interface();
+    if package.guesses_widths() {
+        checker.problems.extend(widths::problems(&model.graph, package));
+    }
+    if package.merges_outputs() {
+        checker.problems.extend(outputs::problems(&model.graph));
+    }
     checker.problems.dedup();
     checker.problems
 }
@@ -73,7 +97,8 @@ macro_rules! require {
 
 impl<'m> Checker<'m> {
     fn structure(&mut self) {
-        let (graph, opset) = (&self.model.graph, self.model.opset().unwrap_or(0));
+        let graph = &self.model.graph;
+        let opset = self.model.opset().unwrap_or(0);
         require!(
             self,
             (7..=15).contains(&opset),
@@ -83,8 +108,8 @@ impl<'m> Checker<'m> {
         for tensor in &graph.initializers {
             require!(self, known.insert(&tensor.name), "the name {:?} is used twice", tensor.name);
             require!(self, tensor.data_location == 0, "the weights of {:?} are in another file", tensor.name);
-            let small = tensor.raw_data.len() <= 1 << 18;
-            self.constants.insert(&tensor.name, small.then(|| tensor.floats()).flatten());
+            let is_small = tensor.raw_data.len() <= 1 << 18;
+            self.constants.insert(&tensor.name, if is_small { tensor.floats() } else { None });
         }
         known.extend(graph.inputs.iter().map(|input| input.name.as_str()));
         for node in &graph.nodes {
@@ -98,16 +123,7 @@ impl<'m> Checker<'m> {
             for output in node.outputs.iter().filter(|output| !output.is_empty()) {
                 require!(self, known.insert(output), "the name {output:?} is used twice");
             }
-            // Sentis folds an `Identity` of a constant; Barracuda keeps one that is an output, and finds no value in it.
-            let folded =
-                node.inputs.first().filter(|_| node.op_type == "Identity" && !self.package.uses_barracuda());
-            let value = node
-                .attribute("value")
-                .and_then(|value| value.t.as_ref())
-                .filter(|_| node.op_type == "Constant")
-                .map(|tensor| tensor.floats());
-            let value = value.or_else(|| self.constants.get(folded?.as_str()).cloned());
-            self.constants.extend(node.outputs.first().map(String::as_str).zip(value));
+            self.note_constant(node);
         }
         for output in &graph.outputs {
             require!(
@@ -119,17 +135,30 @@ impl<'m> Checker<'m> {
         }
     }
 
+    /// Notes a node's result if the importer makes a stored tensor of it.
+    fn note_constant(&mut self, node: &'m Node) {
+        let values = match node.op_type.as_str() {
+            "Constant" => node.attribute("value").and_then(|value| value.t.as_ref()).map(Tensor::floats),
+            // Barracuda keeps an `Identity` that is an output, and finds no value in it.
+            "Identity" if !self.package.uses_barracuda() => {
+                node.inputs.first().and_then(|input| self.constants.get(input.as_str())).cloned()
+            }
+            _ => None,
+        };
+        if let Some(values) = values
+            && let Some(name) = node.outputs.first()
+        {
+            self.constants.insert(name, values);
+        }
+    }
+
     fn operator(&mut self, node: &Node) {
-        let (op, package, barracuda) = (node.op_type.as_str(), self.package, self.package.uses_barracuda());
-        let importers = [
-            (BARRACUDA_1, Package(1, 0, 0)),
-            (BARRACUDA_2, Package(2, 0, 0)),
-            (BARRACUDA_3, Package(2, 3, 0)),
-            (SENTIS, Package(3, 0, 0)),
-        ];
-        let supported = importers
+        let op = node.op_type.as_str();
+        let package = self.package;
+        let barracuda = package.uses_barracuda();
+        let supported = OPERATORS
             .iter()
-            .any(|(ops, since)| package >= *since && ops.split_whitespace().any(|known| known == op));
+            .any(|(since, ops)| package >= *since && ops.split_whitespace().any(|known| known == op));
         require!(
             self,
             supported && node.domain.is_empty(),
@@ -147,19 +176,20 @@ impl<'m> Checker<'m> {
             FIXED.iter().chain(if barracuda { FIXED_IN_BARRACUDA } else { &[] }).filter(|(of, ..)| *of == op)
         {
             let Some(given) = node.attribute(name) else { continue };
-            let mut values = given
-                .f
-                .map(f64::from)
-                .into_iter()
-                .chain(given.i.iter().chain(&given.ints).map(|&value| value as f64));
-            require!(self, values.all(|value| value == only), "the importer ignores {op}'s {name}");
+            let float_fits = given.f.is_none_or(|value| f64::from(value) == only);
+            let int_fits = given.i.is_none_or(|value| value as f64 == only);
+            let list_fits = given.ints.iter().all(|&value| value as f64 == only);
+            require!(self, float_fits && int_fits && list_fits, "the importer ignores {op}'s {name}");
         }
         let is_constant = |name: &String| self.constants.contains_key(name.as_str());
-        let (later_inputs_constant, all_constant) =
-            (node.inputs.iter().skip(1).all(is_constant), node.inputs.iter().all(is_constant));
+        let later_inputs_constant = node.inputs.iter().skip(1).all(is_constant);
+        let all_constant = node.inputs.iter().all(is_constant);
         match op {
             "Gemm" | "Conv" if barracuda => {
                 require!(self, later_inputs_constant, "Barracuda needs constant weights in {op}")
+            }
+            "MatMul" if package < Package(1, 4, 0) => {
+                require!(self, later_inputs_constant, "Barracuda before 1.1 needs constant weights in MatMul")
             }
             "LSTM" if barracuda => {
                 let forward = node.attribute("direction").is_none_or(|direction| direction.s() == b"forward");
@@ -209,8 +239,10 @@ impl<'m> Checker<'m> {
     }
 
     fn interface(&mut self) {
-        let (graph, package) = (&self.model.graph, self.package);
-        let (version, memory) = (self.number("version_number"), self.number("memory_size").unwrap_or(0.0));
+        let graph = &self.model.graph;
+        let package = self.package;
+        let version = self.number("version_number");
+        let memory = self.number("memory_size").unwrap_or(0.0);
         let loadable = version == Some(2.0) || version == Some(3.0) && package.model_version() == 3;
         require!(
             self,
