@@ -1,11 +1,19 @@
 //! Everything that is printed. Text from games and files never reaches the terminal as control codes.
 
 use std::collections::VecDeque;
-use std::io::Write;
+use std::fmt;
+use std::io::{self, Write};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use tracing::{Event, Level, Metadata, Subscriber, span};
+use tracing::field::Field;
+use tracing::subscriber::Interest;
+use tracing::{Event, Level, Metadata, Subscriber};
+use tracing_subscriber::filter::dynamic_filter_fn;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::registry::LookupSpan;
 
 use crate::lock;
 
@@ -17,14 +25,17 @@ static TO_STDERR: AtomicBool = AtomicBool::new(false);
 /// The latest log lines, while the dashboard has the screen.
 static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
 
+/// Sends the log of all Lanista's crates to the terminal.
 pub fn install() {
-    _ = tracing::subscriber::set_global_default(Log);
+    _ = tracing::subscriber::set_global_default(subscriber(|| LogWriter));
 }
 
+/// Whether to log debug lines too.
 pub fn show_debug(show: bool) {
     DEBUG.store(show, Relaxed);
 }
 
+/// Leaves the info lines out of the log.
 pub fn show_only_problems() {
     QUIET.store(true, Relaxed);
 }
@@ -39,69 +50,129 @@ pub fn hold() {
     *lock(&HELD) = Some(VecDeque::new());
 }
 
+/// The lines that are being kept off the terminal, oldest first.
 pub fn held() -> Vec<String> {
     lock(&HELD).iter().flatten().cloned().collect()
 }
 
+/// Prints the held lines, and lets later ones through.
 pub fn release() {
     let lines = lock(&HELD).take();
-    lines.into_iter().flatten().for_each(|line| print(&line));
+    for line in lines.unwrap_or_default() {
+        print(&line);
+    }
 }
 
 /// Control characters, line breaks among them, become escapes.
 pub fn one_line(text: &str) -> String {
-    text.chars()
-        .flat_map(|c| if c.is_control() && c != '\t' { c.escape_debug().collect() } else { vec![c] })
-        .collect()
+    let mut line = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() && c != '\t' {
+            line.extend(c.escape_debug());
+        } else {
+            line.push(c);
+        }
+    }
+    line
 }
 
-/// A closed pipe or terminal must not end a run, so failures are ignored.
+/// Prints to standard output. A closed pipe or terminal must not end a run, so failures are ignored.
 pub fn print(text: &str) {
     let lines: String = text.lines().map(|line| one_line(line) + "\n").collect();
-    _ = std::io::stdout().write_all(lines.as_bytes());
+    _ = io::stdout().write_all(lines.as_bytes());
 }
 
+/// Prints a failure to standard error.
 pub fn error(message: &str) {
-    _ = writeln!(std::io::stderr(), "[ERROR] {}", one_line(message));
+    _ = writeln!(io::stderr(), "[ERROR] {}", one_line(message));
 }
 
-struct Log;
+fn subscriber(writer: impl for<'w> MakeWriter<'w> + Send + Sync + 'static) -> impl Subscriber + Send + Sync {
+    let lines = tracing_subscriber::fmt::layer().event_format(LogFormat).with_writer(writer);
+    // Flags change what is shown after the first lines are logged, so `is_shown` is asked every time.
+    let filter = dynamic_filter_fn(|metadata, _| may_show(metadata) && is_shown(metadata.level()))
+        .with_callsite_filter(
+            |metadata| {
+                if may_show(metadata) { Interest::sometimes() } else { Interest::never() }
+            },
+        );
+    tracing_subscriber::registry().with(lines).with(filter)
+}
 
-impl Subscriber for Log {
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.is_event() && metadata.target().starts_with("lanista") && *metadata.level() <= Level::DEBUG
+fn may_show(metadata: &Metadata<'_>) -> bool {
+    metadata.is_event() && metadata.target().starts_with("lanista") && *metadata.level() <= Level::DEBUG
+}
+
+fn is_shown(level: &Level) -> bool {
+    match *level {
+        Level::DEBUG => DEBUG.load(Relaxed),
+        Level::INFO => !QUIET.load(Relaxed),
+        _ => true,
     }
+}
 
-    fn event(&self, event: &Event<'_>) {
+/// `[LEVEL] message` on one line, with the Python trainer's names for the levels.
+struct LogFormat;
+
+impl<S, N> FormatEvent<S, N> for LogFormat
+where
+    S: Subscriber + for<'a> LookupSpan<'a>,
+    N: for<'a> FormatFields<'a> + 'static,
+{
+    fn format_event(
+        &self,
+        _: &FmtContext<'_, S, N>,
+        mut writer: Writer<'_>,
+        event: &Event<'_>,
+    ) -> fmt::Result {
         let level = match *event.metadata().level() {
-            Level::DEBUG if !DEBUG.load(Relaxed) => return,
-            Level::INFO if QUIET.load(Relaxed) => return,
             Level::WARN => "WARNING",
             level => level.as_str(),
         };
-        let mut line = format!("[{level}] ");
-        event.record(&mut |_: &tracing::field::Field, message: &dyn std::fmt::Debug| {
-            line += &one_line(&format!("{message:?}"))
-        });
+        let mut message = String::new();
+        event.record(&mut |_: &Field, value: &dyn fmt::Debug| message += &format!("{value:?}"));
+        writeln!(writer, "[{level}] {}", one_line(&message))
+    }
+}
+
+/// Takes whole lines to wherever the log goes at the moment.
+struct LogWriter;
+
+impl Write for LogWriter {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match &mut *lock(&HELD) {
             Some(held) => {
-                held.push_back(line);
+                held.extend(String::from_utf8_lossy(bytes).lines().map(str::to_owned));
                 held.drain(..held.len().saturating_sub(MAX_HELD));
             }
-            None if TO_STDERR.load(Relaxed) => drop(writeln!(std::io::stderr(), "{line}")),
-            None => print(&line),
+            None if TO_STDERR.load(Relaxed) => _ = io::stderr().write_all(bytes),
+            None => _ = io::stdout().write_all(bytes),
         }
+        Ok(bytes.len())
     }
 
-    fn new_span(&self, _: &span::Attributes<'_>) -> span::Id {
-        span::Id::from_u64(1)
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
+}
 
-    fn record(&self, _: &span::Id, _: &span::Record<'_>) {}
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    fn record_follows_from(&self, _: &span::Id, _: &span::Id) {}
-
-    fn enter(&self, _: &span::Id) {}
-
-    fn exit(&self, _: &span::Id) {}
+    #[test]
+    fn an_event_is_one_line_of_plain_text_and_other_crates_are_silent() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        tracing::subscriber::with_default(subscriber(Mutex::new(file.reopen().unwrap())), || {
+            for show in [false, true] {
+                show_debug(show);
+                tracing::debug!("debugging: {show}");
+            }
+            show_debug(false);
+            tracing::warn!("a\n\u{1b}[2Jb");
+            tracing::warn!(target: "h2", "not ours");
+        });
+        let log = std::fs::read_to_string(file.path()).unwrap();
+        assert_eq!(log, "[DEBUG] debugging: true\n[WARNING] a\\n\\u{1b}[2Jb\n");
+    }
 }
