@@ -5,23 +5,28 @@ use std::sync::{Arc, LazyLock};
 
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
+/// Asks the command to save and stop, as a signal would.
 pub fn request() {
     REQUESTED.store(true, Relaxed);
 }
 
+/// Whether a stop has been asked for.
 pub fn is_requested() -> bool {
     REQUESTED.load(Relaxed)
 }
 
-/// A repeated signal changes nothing: launchers often pass one Ctrl-C on twice, and that must not cut a save short.
+/// Makes signals request a stop. A repeated one changes nothing: launchers often pass one Ctrl-C on twice, and
+/// that must not cut a save short.
 #[cfg(unix)]
 pub fn listen() -> std::io::Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-    [SIGINT, SIGTERM, SIGHUP]
-        .into_iter()
-        .try_for_each(|signal| signal_hook::flag::register(signal, REQUESTED.clone()).map(drop))
+    for signal in [SIGINT, SIGTERM, SIGHUP] {
+        signal_hook::flag::register(signal, REQUESTED.clone())?;
+    }
+    Ok(())
 }
 
+/// Makes the console's events request a stop.
 #[cfg(windows)]
 pub fn listen() -> std::io::Result<()> {
     use windows_sys::Win32::System::Console::{CTRL_CLOSE_EVENT, SetConsoleCtrlHandler};

@@ -15,22 +15,27 @@ const WINDOW: Duration = Duration::from_secs(30);
 const LOSSES: [(&str, &str); 3] =
     [("Losses/Policy Loss", "policy"), ("Losses/Value Loss", "value"), ("Policy/Entropy", "entropy")];
 
+/// The figures of a whole run.
 pub struct Board {
     pub run_id: String,
     pub started: Instant,
     pub panels: Vec<Panel>,
     pub lessons: Vec<String>,
+    /// What the run is waiting for, while nobody is playing.
     pub awaited: Option<&'static str>,
+    /// What to do if the game limits the speed.
     pub advice: Option<&'static str>,
     history: VecDeque<Moment>,
 }
 
+/// How far the run had come at one frame.
 struct Moment {
     at: Instant,
     timings: Timings,
     steps: Vec<u64>,
 }
 
+/// The figures of one behaviour.
 #[derive(Default)]
 pub struct Panel {
     name: String,
@@ -42,43 +47,59 @@ pub struct Panel {
     /// Steps and mean returns, each over as many frames as `frames_per_point` says.
     pub curve: Vec<(f64, f64)>,
     frames_per_point: u32,
-    /// The frames, episodes and total return that are not in the curve yet.
-    pending: (u32, u32, f64),
+    pending: Pending,
+    /// Whether a summary has come since [`Board::take_progress`].
+    has_news: bool,
+}
+
+/// What is not in the curve yet.
+#[derive(Default)]
+struct Pending {
+    frames: u32,
+    episodes: u32,
+    total_return: f64,
 }
 
 impl Board {
     pub fn new(run_id: &str) -> Board {
-        let (panels, lessons, history) = Default::default();
         Board {
             run_id: one_line(run_id),
             started: Instant::now(),
-            panels,
-            lessons,
+            panels: Vec::new(),
+            lessons: Vec::new(),
             awaited: None,
             advice: None,
-            history,
+            history: VecDeque::new(),
         }
     }
 
+    /// Counts an episode that ended with the return `total`.
     pub fn episode(&mut self, behavior: &str, total: f64) {
-        let (_, episodes, sum) = &mut self.panel(behavior).pending;
-        (*episodes, *sum) = (*episodes + 1, *sum + total);
+        let pending = &mut self.panel(behavior).pending;
+        pending.episodes += 1;
+        pending.total_return += total;
     }
 
+    /// Takes the losses from one of a behaviour's summaries.
     pub fn summarize(&mut self, behavior: &str, statistics: &Statistics) {
         let panel = self.panel(behavior);
-        let latest = |&(tag, label): &(&str, &'static str)| {
-            statistics.get(tag).map(|tally| (label, tally.mean())).or(panel
-                .losses
-                .iter()
-                .copied()
-                .find(|(known, _)| *known == label))
-        };
-        panel.losses = LOSSES.iter().filter_map(latest).collect();
+        let mut losses = Vec::new();
+        for (tag, label) in LOSSES {
+            // A period without an update has no losses, so the earlier ones stay.
+            if let Some(tally) = statistics.get(tag) {
+                losses.push((label, tally.mean()));
+            } else if let Some(&earlier) = panel.losses.iter().find(|(known, _)| *known == label) {
+                losses.push(earlier);
+            }
+        }
+        panel.losses = losses;
+        panel.has_news = true;
     }
 
+    /// Brings everything up to date, once for each frame.
     pub fn observe(&mut self, run: &Run, game: &dyn Game) {
-        (self.awaited, self.advice) = (game.awaited(), game.advice());
+        self.awaited = game.awaited();
+        self.advice = game.advice();
         self.lessons = run
             .lessons()
             .filter(|(name, _, lesson)| lesson.name != *name)
@@ -98,8 +119,9 @@ impl Board {
                 (now.steps[index] - first.steps[index]) as f64 / (now.at - first.at).as_secs_f64()
             });
             let panel = self.panel(trainer.name());
-            (panel.step, panel.max_steps, panel.steps_per_second) =
-                (trainer.step(), trainer.settings().max_steps, rate);
+            panel.step = trainer.step();
+            panel.max_steps = trainer.settings().max_steps;
+            panel.steps_per_second = rate;
             panel.elo = trainer.progress().league.as_ref().map(|league| league.elo);
             panel.extend_curve();
         }
@@ -108,7 +130,8 @@ impl Board {
 
     /// The shares of recent time spent on the game, acting, learning, and saving beside them.
     pub fn time_shares(&self) -> Option<[f64; 4]> {
-        let (first, last) = (self.history.front()?, self.history.back()?);
+        let first = self.history.front()?;
+        let last = self.history.back()?;
         let parts = |moment: &Moment| {
             [moment.timings.game, moment.timings.acting, moment.timings.learning, moment.timings.saving]
         };
@@ -119,42 +142,53 @@ impl Board {
 
     /// The lines that stay on the screen afterwards.
     pub fn summary(&self) -> String {
-        let elapsed = clock(self.started.elapsed().as_secs_f64());
-        let line = |panel: &Panel| {
-            let first_and_last = panel.curve.first().zip(panel.curve.last());
-            let returns = first_and_last.map_or("no episode has ended".into(), |(first, last)| {
-                format!("mean reward from {} to {}", number(first.1), number(last.1))
-            });
-            let elo = panel.elo.map_or(String::new(), |elo| format!(", ELO {elo:.0}"));
-            format!("{}: step {} after {elapsed}, {returns}{elo}\n", panel.title(), panel.step)
-        };
-        self.panels.iter().map(line).collect()
+        self.panels.iter().map(|panel| panel.line(self.started.elapsed())).collect()
+    }
+
+    /// A plain line for each behaviour that has had a summary since the last call.
+    pub fn take_progress(&mut self) -> String {
+        let mut lines = String::new();
+        for panel in self.panels.iter_mut().filter(|panel| panel.has_news) {
+            panel.has_news = false;
+            lines += &panel.line(self.started.elapsed());
+        }
+        lines
     }
 
     fn panel(&mut self, behavior: &str) -> &mut Panel {
         let index = self.panels.iter().position(|panel| panel.name == behavior).unwrap_or(self.panels.len());
-        self.panels.extend((index == self.panels.len()).then(|| Panel {
-            name: behavior.to_owned(),
-            frames_per_point: 1,
-            ..Panel::default()
-        }));
+        if index == self.panels.len() {
+            self.panels.push(Panel { name: behavior.to_owned(), frames_per_point: 1, ..Panel::default() });
+        }
         &mut self.panels[index]
     }
 }
 
 impl Panel {
+    /// The behaviour's name, safe to print.
     pub fn title(&self) -> String {
         one_line(&self.name)
     }
 
+    fn line(&self, elapsed: Duration) -> String {
+        let elapsed = clock(elapsed.as_secs_f64());
+        let returns = match (self.curve.first(), self.curve.last()) {
+            (Some(first), Some(last)) => {
+                format!("mean reward from {} to {}", number(first.1), number(last.1))
+            }
+            _ => "no episode has ended".to_owned(),
+        };
+        let elo = self.elo.map_or(String::new(), |elo| format!(", ELO {elo:.0}"));
+        format!("{}: step {} after {elapsed}, {returns}{elo}\n", self.title(), self.step)
+    }
+
     fn extend_curve(&mut self) {
-        let (frames, episodes, sum) = &mut self.pending;
-        *frames += 1;
-        if *frames < self.frames_per_point || *episodes == 0 {
+        self.pending.frames += 1;
+        if self.pending.frames < self.frames_per_point || self.pending.episodes == 0 {
             return;
         }
-        self.curve.push((self.step as f64, *sum / f64::from(*episodes)));
-        self.pending = Default::default();
+        let pending = std::mem::take(&mut self.pending);
+        self.curve.push((self.step as f64, pending.total_return / f64::from(pending.episodes)));
         if self.curve.len() == MAX_POINTS {
             self.curve =
                 self.curve.as_chunks().0.iter().map(|[a, b]| (b.0, f64::midpoint(a.1, b.1))).collect();
@@ -177,6 +211,7 @@ pub fn number(value: f64) -> String {
     }
 }
 
+/// A duration in its two largest units.
 pub fn clock(seconds: f64) -> String {
     match seconds as u64 {
         seconds @ ..60 => format!("{seconds}s"),

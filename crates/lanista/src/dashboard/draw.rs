@@ -88,7 +88,9 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, panel: &Panel, color: Color) {
         panel.title().chars().take(usize::from(area.width).saturating_sub(reward.width() + 5)).collect();
     let mut losses = String::new();
     for part in panel.losses.iter().map(|(label, value)| format!(" {label} {} ", number(*value))) {
-        losses += if losses.len() + part.len() + 2 <= area.width.into() { &part } else { "" };
+        if losses.len() + part.len() + 2 <= area.width.into() {
+            losses += &part;
+        }
     }
     let block = Block::bordered()
         .border_type(BorderType::Rounded)
@@ -159,23 +161,25 @@ fn draw_curve(frame: &mut Frame<'_>, area: Rect, curve: &[(f64, f64)], color: Co
 }
 
 fn time_lines(board: &Board) -> Vec<Line<'static>> {
-    let Some(shares) = board.time_shares().filter(|_| board.awaited.is_none()) else {
-        return board
-            .awaited
-            .filter(|_| !board.panels.is_empty())
-            .map(|awaited| Line::from(format!(" {awaited}")).bold().cyan())
-            .into_iter()
-            .collect();
-    };
+    if let Some(awaited) = board.awaited {
+        // Without panels, the middle of the screen says so already.
+        if board.panels.is_empty() {
+            return Vec::new();
+        }
+        return vec![Line::from(format!(" {awaited}")).bold().cyan()];
+    }
+    let Some(shares) = board.time_shares() else { return Vec::new() };
     let parts = ["game", "acting", "learning", "saving"].into_iter().zip(shares).zip(COLORS);
     let spans = parts.flat_map(|((name, share), color)| {
         [Span::from(format!("{name} ")), format!("{:.0}%   ", 100.0 * share).bold().fg(color)]
     });
-    let advice = board
-        .advice
-        .filter(|_| shares[0] > GAME_BOUND)
-        .map(|advice| Line::from(format!(" The game is the limit: {advice}.")).yellow());
-    [Line::from_iter([" Time    ".bold()].into_iter().chain(spans))].into_iter().chain(advice).collect()
+    let mut lines = vec![Line::from_iter([" Time    ".bold()].into_iter().chain(spans))];
+    if let Some(advice) = board.advice
+        && shares[0] > GAME_BOUND
+    {
+        lines.push(Line::from(format!(" The game is the limit: {advice}.")).yellow());
+    }
+    lines
 }
 
 /// The latest lines. A warning among them is shown whole if it can be, since it says what to change.
@@ -200,13 +204,18 @@ mod tests {
 
     fn render(behaviors: usize, width: u16, height: u16) -> String {
         let mut board = Board::new("run");
-        (board.awaited, board.lessons) = (Some("Press Play in the Unity Editor"), vec!["wall: High".into()]);
-        (0..behaviors).for_each(|number| board.episode(&format!("Walker{number}\u{1b}"), 1.0));
+        board.awaited = Some("Press Play in the Unity Editor");
+        board.lessons = vec!["wall: High".into()];
+        for number in 0..behaviors {
+            board.episode(&format!("Walker{number}\u{1b}"), 1.0);
+        }
         for panel in &mut board.panels {
-            (panel.step, panel.max_steps, panel.steps_per_second, panel.elo) =
-                (250_000, 1_000_000, 12_500.0, Some(1234.0));
-            (panel.curve, panel.losses) =
-                (vec![(0.0, -3.0), (1e5, 2.0), (2.5e5, 7.5)], vec![("policy", 0.0251), ("value", 12.34)]);
+            panel.step = 250_000;
+            panel.max_steps = 1_000_000;
+            panel.steps_per_second = 12_500.0;
+            panel.elo = Some(1234.0);
+            panel.curve = vec![(0.0, -3.0), (1e5, 2.0), (2.5e5, 7.5)];
+            panel.losses = vec![("policy", 0.0251), ("value", 12.34)];
         }
         let mut terminal = Terminal::new(TestBackend::new(width, height)).unwrap();
         terminal.draw(|frame| draw(frame, &board, &["[INFO] Listening".into()])).unwrap();
@@ -215,9 +224,7 @@ mod tests {
 
     #[test]
     fn every_behaviour_shows_all_its_figures_at_both_usual_sizes() {
-        for (behaviors, (width, height)) in
-            [1, 6].into_iter().flat_map(|count| [(count, (80, 24)), (count, (200, 50))])
-        {
+        for (behaviors, width, height) in [(1, 80, 24), (1, 200, 50), (6, 80, 24), (6, 200, 50)] {
             let screen = render(behaviors, width, height);
             for figure in [
                 "\\u{1b}",
@@ -236,6 +243,8 @@ mod tests {
     fn it_says_what_it_waits_for_and_what_does_not_fit() {
         assert!(render(0, 80, 24).contains("Press Play in the Unity Editor"));
         assert!(render(9, 80, 24).contains("3 more"));
-        (1..12).for_each(|size| assert_eq!(render(3, size, size).lines().count(), usize::from(size)));
+        for size in 1..12 {
+            assert_eq!(render(3, size, size).lines().count(), usize::from(size));
+        }
     }
 }

@@ -2,13 +2,16 @@
 
 mod board;
 mod draw;
+mod job;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stdin, stdout};
 use std::time::{Duration, Instant};
 
 use lanista_rl::Run;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers};
+use ratatui::crossterm::execute;
+use ratatui::crossterm::terminal::{LeaveAlternateScreen, disable_raw_mode};
 
 pub use self::board::{Board, number};
 use crate::game::Game;
@@ -16,55 +19,99 @@ use crate::{console, stop};
 
 const FRAME: Duration = Duration::from_millis(250);
 
+/// A key that the run has to act on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Key {
     Save,
 }
 
-/// Has the terminal until it is dropped, which restores it and prints the log.
+/// Has the terminal whenever the run is in the foreground. Dropping it restores the terminal and prints the log.
 pub struct Screen {
-    terminal: DefaultTerminal,
-    drawn: Option<Instant>,
+    /// `None` in the background, where plain lines are printed instead.
+    terminal: Option<DefaultTerminal>,
+    refreshed: Option<Instant>,
 }
 
 impl Screen {
-    /// `None` if input or output is not a terminal that can show it.
+    /// `None` if input or output is not a terminal that can show it, or the run was started in the background.
     pub fn open() -> Option<Screen> {
-        let is_able = std::io::stdout().is_terminal()
-            && std::io::stdin().is_terminal()
+        let is_able = stdout().is_terminal()
+            && stdin().is_terminal()
             && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
-        let terminal = is_able.then(ratatui::try_init)?.inspect_err(|_| drop(ratatui::try_restore())).ok()?;
-        console::hold();
-        Some(Screen { terminal, drawn: None })
+        if !is_able || job::is_in_background() {
+            return None;
+        }
+        Some(Screen { terminal: Some(take_terminal()?), refreshed: None })
     }
 
     /// Redraws and reads the keyboard, a few times a second. A terminal that fails does not end the run.
     pub fn refresh(&mut self, board: &mut Board, run: &Run, game: &dyn Game) -> Option<Key> {
-        if self.drawn.is_some_and(|drawn| drawn.elapsed() < FRAME) || stop::is_requested() {
+        if self.refreshed.is_some_and(|refreshed| refreshed.elapsed() < FRAME) || stop::is_requested() {
             return None;
         }
+        self.refreshed = Some(Instant::now());
         board.observe(run, game);
-        _ = self.terminal.draw(|frame| draw::draw(frame, board, &console::held()));
-        self.drawn = Some(Instant::now());
+        if job::is_in_background() {
+            self.give_terminal_back();
+        } else if self.terminal.is_none() {
+            self.terminal = take_terminal();
+        }
+        let progress = board.take_progress();
+        let Some(terminal) = &mut self.terminal else {
+            console::print(&progress);
+            return None;
+        };
+        _ = terminal.draw(|frame| draw::draw(frame, board, &console::held()));
+        self.read_keys()
+    }
+
+    fn read_keys(&mut self) -> Option<Key> {
         let mut pressed = None;
-        while event::poll(Duration::ZERO).ok()? {
+        while !job::is_in_background() && event::poll(Duration::ZERO).ok()? {
             let Event::Key(key) = event::read().ok()? else { continue };
+            let with_control = key.modifiers.contains(KeyModifiers::CONTROL);
             match key.code {
                 _ if key.kind != KeyEventKind::Press => {}
                 KeyCode::Char('s' | 'S') => pressed = Some(Key::Save),
                 KeyCode::Char('q' | 'Q') => stop::request(),
-                // In raw mode Ctrl-C is a key like any other.
-                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => stop::request(),
+                // In raw mode Ctrl-C and Ctrl-Z are keys like any other.
+                KeyCode::Char('c') if with_control => stop::request(),
+                KeyCode::Char('z') if with_control && cfg!(unix) => {
+                    self.give_terminal_back();
+                    job::suspend();
+                    break;
+                }
                 _ => {}
             }
         }
         pressed
     }
+
+    fn give_terminal_back(&mut self) {
+        let Some(mut terminal) = self.terminal.take() else { return };
+        _ = terminal.show_cursor();
+        _ = execute!(stdout(), LeaveAlternateScreen);
+        // In the background, the shell has already set the mode that it wants.
+        if !job::is_in_background() {
+            _ = disable_raw_mode();
+        }
+        console::release();
+    }
 }
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        _ = self.terminal.show_cursor().and(ratatui::try_restore());
-        console::release();
+        self.give_terminal_back();
     }
+}
+
+fn take_terminal() -> Option<DefaultTerminal> {
+    // If the terminal was lost while in raw mode, crossterm believes that it still is, and would not set it.
+    _ = disable_raw_mode();
+    let Ok(terminal) = ratatui::try_init() else {
+        _ = ratatui::try_restore();
+        return None;
+    };
+    console::hold();
+    Some(terminal)
 }
