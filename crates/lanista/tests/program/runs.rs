@@ -123,6 +123,20 @@ fn bad_flags_get_one_error_and_leave_no_run() {
     expect(project.learn(""), 1, "is \"pendulum\" meant to be it?");
 }
 
+#[test]
+fn a_base_port_for_the_editor_is_answered_with_the_flag_that_works() {
+    let project = Project::new(SMALL);
+    let taken = std::net::TcpListener::bind(("127.0.0.1", 0)).unwrap();
+    let learn = format!("learn config.yaml --port-of-editor={}", taken.local_addr().unwrap().port());
+    let plain = output(project.command(&learn), 1);
+    assert!(plain.contains("is in use") && !plain.contains("base"), "{plain}");
+    expect(
+        project.command(&format!("{learn} --force --base-port=6")),
+        1,
+        "base_port is for built games only",
+    );
+}
+
 /// Starts an endless run and returns once it has learnt something.
 fn running(project: &Project, flags: &str) -> Child {
     project.configure(
