@@ -1,65 +1,95 @@
 //! Resolves one behaviour's settings.
 
-use std::cell::RefCell;
-
+use lanista_rl::BadSetting;
 use lanista_rl::settings::{Hyperparameters, OnPolicy, Sac, Settings, TrainerType};
 
-use super::Problem;
-use super::reading::read;
-use super::yaml::{Node, Value};
+use super::problem::{Problem, Warnings};
+use super::reading::{read, read_group};
+use super::suggestions::Place;
+use super::yaml::Node;
 
 /// The settings of the behaviour `name`: `own` laid over the file's `defaults`, over the built-in ones.
 pub fn resolve(
     name: &str,
     own: Node,
     defaults: Option<&Node>,
-    warnings: &RefCell<Vec<Problem>>,
+    warnings: &Warnings,
 ) -> Result<Settings, Problem> {
-    let type_of = |node: &Node| {
-        node.get("trainer_type").map(|node| read::<TrainerType>("trainer_type", node, warnings)).transpose()
-    };
-    let default_type = defaults.map(type_of).transpose()?.flatten().unwrap_or(TrainerType::Ppo);
-    let trainer_type = type_of(&own)?.unwrap_or(default_type);
+    let own_type = written_trainer_type(&own, warnings)?;
+    let mut trainer_type = own_type.unwrap_or(TrainerType::Ppo);
     let mut node = own.clone();
     if let Some(defaults) = defaults {
+        let default_type = written_trainer_type(defaults, warnings)?.unwrap_or(TrainerType::Ppo);
+        trainer_type = own_type.unwrap_or(default_type);
         node = inheritance(defaults.clone(), default_type, trainer_type);
         node.overlay(if own.is_null() { Node::map(own.line, []) } else { own });
     }
     modernize(&mut node, warnings);
 
+    let settings = read_settings(name, &node, trainer_type, warnings)?;
+    let located = |bad: BadSetting| Problem::at(node.line_of(&bad.key), format!("in {name}, {bad}"));
+    settings.validate().map_err(located)?;
+    for doubt in doubts(&settings) {
+        let Problem { line, message } = located(doubt);
+        warnings.add(line, message);
+    }
+    Ok(settings)
+}
+
+/// The settings that can train, but probably not as they were meant to.
+fn doubts(settings: &Settings) -> Vec<BadSetting> {
+    let mut doubts = Vec::new();
+    let Some(self_play) = &settings.self_play else { return doubts };
+    if !(0.0..=1.0).contains(&self_play.play_against_latest_model_ratio) {
+        doubts.push(BadSetting {
+            key: "self_play.play_against_latest_model_ratio".into(),
+            problem: "is a probability, and should be from 0 to 1".into(),
+        });
+    }
+    doubts
+}
+
+fn written_trainer_type(behavior: &Node, warnings: &Warnings) -> Result<Option<TrainerType>, Problem> {
+    behavior.get("trainer_type").map(|node| read("trainer_type", node, warnings)).transpose()
+}
+
+/// Reads the hyperparameters apart from the rest, since the trainer type says which there are.
+fn read_settings(
+    name: &str,
+    node: &Node,
+    trainer_type: TrainerType,
+    warnings: &Warnings,
+) -> Result<Settings, Problem> {
     let mut others = node.clone();
     let hyperparameters = others.take("hyperparameters").unwrap_or(Node::map(node.line, []));
-    let mut settings: Settings = read(name, &others, warnings)?;
+    let place = Place::of_behavior(node);
+    let mut settings: Settings = read_group(name, &others, place.clone(), warnings)?;
+    let place = place.below("hyperparameters");
     settings.hyperparameters = match trainer_type {
-        TrainerType::Sac => Hyperparameters::Sac(read("sac's hyperparameters", &hyperparameters, warnings)?),
-        _ => Hyperparameters::OnPolicy(read("hyperparameters", &hyperparameters, warnings)?),
+        TrainerType::Sac => {
+            Hyperparameters::Sac(read_group("sac's hyperparameters", &hyperparameters, place, warnings)?)
+        }
+        TrainerType::Ppo | TrainerType::Poca => {
+            Hyperparameters::OnPolicy(read_group("hyperparameters", &hyperparameters, place, warnings)?)
+        }
     };
     settings.complete();
-    settings.validate().map_err(|bad| Problem::at(node.line_of(&bad.key), format!("in {name}, {bad}")))?;
-    if settings
-        .self_play
-        .as_ref()
-        .is_some_and(|own| !(0.0..=1.0).contains(&own.play_against_latest_model_ratio))
-    {
-        let line = node.line_of("self_play.play_against_latest_model_ratio");
-        warnings.borrow_mut().push(Problem::at(
-            line,
-            "play_against_latest_model_ratio is a probability, and should be from 0 to 1",
-        ));
-    }
     Ok(settings)
 }
 
 /// The hyperparameters that a trainer type has.
 pub fn hyperparameter_names(trainer_type: TrainerType) -> Vec<String> {
-    let all = match trainer_type {
+    let defaults = match trainer_type {
         TrainerType::Sac => serde_json::to_value(Sac::default()),
         TrainerType::Poca => serde_json::to_value(OnPolicy::default()),
         TrainerType::Ppo => {
             serde_json::to_value(OnPolicy { shared_critic: Some(false), ..OnPolicy::default() })
         }
     };
-    all.unwrap_or_default().as_object().into_iter().flat_map(|all| all.keys().cloned()).collect()
+    match defaults {
+        Ok(serde_json::Value::Object(entries)) => entries.keys().cloned().collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// What a behaviour inherits from `default_settings`.
@@ -75,41 +105,35 @@ fn inheritance(mut defaults: Node, default_type: TrainerType, trainer_type: Trai
     let schedule =
         hyperparameters.get("learning_rate_schedule").cloned().unwrap_or(Node::text(line, "linear"));
     if let Some(entries) = hyperparameters.entries_mut() {
-        for key in
-            ["beta_schedule", "epsilon_schedule"].into_iter().filter(|_| default_type != TrainerType::Sac)
-        {
-            entries.entry(key.into()).or_insert(schedule.clone());
+        let own_names = hyperparameter_names(trainer_type);
+        for name in hyperparameter_names(default_type) {
+            if !own_names.contains(&name) {
+                entries.shift_remove(name.as_str());
+            } else if name == "beta_schedule" || name == "epsilon_schedule" {
+                entries.entry(name.into()).or_insert(schedule.clone());
+            }
         }
-        let (theirs, ours) = (hyperparameter_names(default_type), hyperparameter_names(trainer_type));
-        entries.retain(|key, _| {
-            ours.iter().any(|name| **key == *name) || theirs.iter().all(|name| **key != *name)
-        });
     }
     defaults.set("hyperparameters", hyperparameters);
     defaults
 }
 
 /// Rewrites the keys that earlier releases of ML-Agents had.
-fn modernize(node: &mut Node, warnings: &RefCell<Vec<Problem>>) {
-    let warn = |node: &Node, message: &str| warnings.borrow_mut().push(Problem::at(node.line, message));
-    node.take("framework")
-        .inspect(|framework| warn(framework, "framework no longer means anything; remove it"));
-    node.take("default_override");
-    let Some(Value::Map(signals)) =
-        node.entries_mut().and_then(|entries| entries.get_mut("reward_signals")).map(|node| &mut node.value)
-    else {
-        return;
-    };
+fn modernize(behavior: &mut Node, warnings: &Warnings) {
+    if let Some(framework) = behavior.take("framework") {
+        warnings.add(framework.line, "framework no longer means anything; remove it");
+    }
+    behavior.take("default_override");
+    let Some(signals) = behavior.get_mut("reward_signals").and_then(Node::entries_mut) else { return };
     for signal in signals.values_mut() {
         if let Some(size) = signal.take("encoding_size") {
-            warn(&size, "encoding_size is deprecated; use network_settings.hidden_units");
+            warnings.add(size.line, "encoding_size is deprecated; use network_settings.hidden_units");
             if signal.get("network_settings").is_none() {
                 signal.set("network_settings", Node::map(size.line, [("hidden_units", size)]));
             }
         }
-        let network = signal.entries_mut().and_then(|entries| entries.get_mut("network_settings"));
-        network
-            .and_then(|network| network.take("memory"))
-            .inspect(|memory| warn(memory, "a reward signal cannot have memory, so this is ignored"));
+        if let Some(memory) = signal.get_mut("network_settings").and_then(|network| network.take("memory")) {
+            warnings.add(memory.line, "a reward signal cannot have memory, so this is ignored");
+        }
     }
 }

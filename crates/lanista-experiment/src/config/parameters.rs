@@ -1,13 +1,12 @@
 //! Resolves environment parameters: numbers, samplers and curricula.
 
-use std::cell::RefCell;
-
 use lanista_rl::{Criteria, Lesson, Measure, Sampler};
 use serde::{Deserialize, Serialize};
 
-use super::reading::read;
+use super::problem::{Problem, Warnings};
+use super::reading::{read, read_group};
+use super::suggestions::{LESSON, PARAMETER, Place};
 use super::yaml::{Node, Value};
-use super::{Problem, suggestions};
 
 /// Every parameter is held as a curriculum, of one lesson if it never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,31 +23,27 @@ enum SamplerType {
     MultiRangeUniform,
 }
 
-type Warnings = RefCell<Vec<Problem>>;
-
+/// The lessons of the parameter `name`.
 pub fn resolve(name: &str, mut node: Node, warnings: &Warnings) -> Result<Curriculum, Problem> {
     if !name.is_ascii() {
-        return Err(Problem::at(
-            node.line,
-            format!("the parameter {name:?} would never reach Unity, which takes only ASCII names"),
-        ));
+        let message = format!("the parameter {name:?} would never reach Unity, which takes only ASCII names");
+        return Err(Problem::at(node.line, message));
     }
-    let Some(lessons) = node.get("curriculum").cloned() else {
-        return Ok(Curriculum {
-            curriculum: vec![Lesson {
-                value: sampler(name, node, warnings)?,
-                name: name.to_owned(),
-                completion_criteria: None,
-            }],
-        });
+    let place = Place::at(PARAMETER);
+    let Some(written) = node.get("curriculum").cloned() else {
+        let value = sampler(name, node, &place, warnings)?;
+        let only = Lesson { value, name: name.to_owned(), completion_criteria: None };
+        return Ok(Curriculum { curriculum: vec![only] });
     };
     node.take("curriculum");
-    no_other_keys(&mut node, name, &["curriculum"])?;
-    let (line, Value::List(lessons)) = (lessons.line, lessons.value) else {
+    no_other_keys(&mut node, name, &place, &["curriculum"])?;
+    let Value::List(lessons) = written.value else {
         return Err(Problem::at(node.line, "curriculum must be a list; start each lesson with `- name:`"));
     };
-    let last =
-        lessons.len().checked_sub(1).ok_or(Problem::at(line, "curriculum needs at least one lesson"))?;
+    if lessons.is_empty() {
+        return Err(Problem::at(written.line, "curriculum needs at least one lesson"));
+    }
+    let last = lessons.len() - 1;
     let lessons =
         lessons.into_iter().enumerate().map(|(number, node)| lesson(node, number == last, warnings));
     Ok(Curriculum { curriculum: lessons.collect::<Result<_, _>>()? })
@@ -56,88 +51,94 @@ pub fn resolve(name: &str, mut node: Node, warnings: &Warnings) -> Result<Curric
 
 fn lesson(mut node: Node, is_last: bool, warnings: &Warnings) -> Result<Lesson, Problem> {
     const KEYS: [&str; 3] = ["name", "value", "completion_criteria"];
+    let place = Place::at(LESSON);
     let [name, value, criteria] = KEYS.map(|key| node.take(key));
-    no_other_keys(&mut node, "a lesson", &KEYS)?;
+    no_other_keys(&mut node, "a lesson", &place, &KEYS)?;
     let needs = |what: &str| Problem::at(node.line, format!("this lesson needs {what}"));
     let name = read("name", &name.ok_or_else(|| needs("a name"))?, warnings)?;
-    let value = sampler("value", value.ok_or_else(|| needs("a value"))?, warnings)?;
+    let value = sampler("value", value.ok_or_else(|| needs("a value"))?, &place.below("value"), warnings)?;
     if is_last {
-        warnings.borrow_mut().extend(criteria.map(|node| {
-            Problem::at(node.line, "the last lesson never ends, so its completion_criteria are ignored")
-        }));
+        if let Some(criteria) = criteria {
+            warnings.add(criteria.line, "the last lesson never ends, so its completion_criteria are ignored");
+        }
         return Ok(Lesson { value, name, completion_criteria: None });
     }
     let written = criteria.ok_or_else(|| needs("completion_criteria, since another follows it"))?;
-    let criteria: Criteria = read("completion_criteria", &written, warnings)?;
+    let criteria: Criteria =
+        read_group("completion_criteria", &written, place.below("completion_criteria"), warnings)?;
     if criteria.behavior.is_empty() {
         return Err(Problem::at(written.line, "completion_criteria needs the behavior whose results count"));
     }
     if criteria.measure == Measure::Progress && !(0.0..=1.0).contains(&criteria.threshold) {
-        return Err(Problem::at(
-            written.line_of("threshold"),
-            format!("threshold is {}, but progress runs from 0 to 1", criteria.threshold),
-        ));
+        let message = format!("threshold is {}, but progress runs from 0 to 1", criteria.threshold);
+        return Err(Problem::at(written.line_of("threshold"), message));
     }
     Ok(Lesson { value, name, completion_criteria: Some(criteria) })
 }
 
-fn sampler(key: &str, mut node: Node, warnings: &Warnings) -> Result<Sampler, Problem> {
+fn sampler(key: &str, mut node: Node, place: &Place<'_>, warnings: &Warnings) -> Result<Sampler, Problem> {
+    const PARAMETERS: &str = "sampler_parameters";
     let line = node.line;
     if !matches!(node.value, Value::Map(_)) {
         return Ok(Sampler::constant(read(key, &node, warnings)?));
     }
-    // Releases 4 to 9 dumped a sampler as its bare parameters.
-    let bare = [
+    let kind = match node.take("sampler_type") {
+        Some(kind) => Some(read("sampler_type", &kind, warnings)?),
+        None => type_of_bare_sampler(&node),
+    };
+    if let Some(parameters) = node.take(PARAMETERS) {
+        no_other_keys(&mut node, key, place, &["sampler_type", PARAMETERS])?;
+        node = parameters;
+    }
+    let Some(kind) = kind else {
+        let message = "a parameter needs a number, a sampler_type with sampler_parameters, or a curriculum";
+        return Err(Problem::at(line, message));
+    };
+    let place = place.below(PARAMETERS);
+    let sampler = match kind {
+        SamplerType::Constant => Sampler::Constant(read_group(PARAMETERS, &node, place, warnings)?),
+        SamplerType::Gaussian => Sampler::Gaussian(read_group(PARAMETERS, &node, place, warnings)?),
+        SamplerType::Uniform => Sampler::Uniform(read_group(PARAMETERS, &node, place, warnings)?),
+        SamplerType::MultiRangeUniform => {
+            Sampler::MultiRangeUniform(read_group(PARAMETERS, &node, place, warnings)?)
+        }
+    };
+    check_ranges(&sampler, node.line)?;
+    Ok(sampler)
+}
+
+/// Releases 4 to 9 dumped a sampler as its bare parameters.
+fn type_of_bare_sampler(node: &Node) -> Option<SamplerType> {
+    let telling_keys = [
         ("value", SamplerType::Constant),
         ("min_value", SamplerType::Uniform),
         ("mean", SamplerType::Gaussian),
         ("intervals", SamplerType::MultiRangeUniform),
     ];
-    let bare = bare.into_iter().find(|(key, _)| node.get(key).is_some()).map(|(_, kind)| kind);
-    let kind =
-        node.take("sampler_type").map(|kind| read("sampler_type", &kind, warnings)).transpose()?.or(bare);
-    let parameters = match node.take("sampler_parameters") {
-        Some(parameters) => {
-            no_other_keys(&mut node, key, &["sampler_type", "sampler_parameters"]).map(|()| parameters)?
-        }
-        None => node,
+    telling_keys.into_iter().find(|(key, _)| node.get(key).is_some()).map(|(_, kind)| kind)
+}
+
+fn check_ranges(sampler: &Sampler, line: usize) -> Result<(), Problem> {
+    let ranges = match sampler {
+        Sampler::Uniform(own) => vec![[own.min_value, own.max_value]],
+        Sampler::MultiRangeUniform(own) => own.intervals.clone(),
+        Sampler::Constant(_) | Sampler::Gaussian(_) => return Ok(()),
     };
-    let key = "sampler_parameters";
-    let (sampler, ranges) = match kind.ok_or(Problem::at(
-        line,
-        "a parameter needs a number, a sampler_type with sampler_parameters, or a curriculum",
-    ))? {
-        SamplerType::Constant => (Sampler::Constant(read(key, &parameters, warnings)?), Vec::new()),
-        SamplerType::Gaussian => (Sampler::Gaussian(read(key, &parameters, warnings)?), Vec::new()),
-        SamplerType::Uniform => {
-            read(key, &parameters, warnings).map(|own: lanista_rl::curriculum::Uniform| {
-                (Sampler::Uniform(own.clone()), vec![[own.min_value, own.max_value]])
-            })?
-        }
-        SamplerType::MultiRangeUniform => {
-            read(key, &parameters, warnings).map(|own: lanista_rl::curriculum::MultiRange| {
-                (Sampler::MultiRangeUniform(own.clone()), own.intervals)
-            })?
-        }
-    };
+    if ranges.is_empty() {
+        return Err(Problem::at(line, "intervals needs at least one pair"));
+    }
     match ranges.iter().find(|[low, high]| low > high) {
-        Some([low, high]) => {
-            Err(Problem::at(parameters.line, format!("the minimum {low} is above the maximum {high}")))
-        }
-        None if ranges.is_empty() && matches!(sampler, Sampler::MultiRangeUniform(_)) => {
-            Err(Problem::at(parameters.line, "intervals needs at least one pair"))
-        }
-        None => Ok(sampler),
+        Some([low, high]) => Err(Problem::at(line, format!("the minimum {low} is above the maximum {high}"))),
+        None => Ok(()),
     }
 }
 
-fn no_other_keys(node: &mut Node, of: &str, known: &[&str]) -> Result<(), Problem> {
+/// Refuses what is left of the group `of` once its `known` keys have been taken out.
+fn no_other_keys(node: &mut Node, of: &str, place: &Place<'_>, known: &[&str]) -> Result<(), Problem> {
     let line = node.line;
-    match node.entries_mut().ok_or(Problem::at(line, format!("{of} must be a group of settings")))?.first() {
-        Some((key, node)) => Err(Problem::at(
-            node.line,
-            format!("{key:?} is not a setting of {of}; {}", suggestions::for_key(key, known)),
-        )),
-        None => Ok(()),
-    }
+    let Some(entries) = node.entries_mut() else {
+        return Err(Problem::at(line, format!("{of} must be a group of settings")));
+    };
+    let Some((key, value)) = entries.first() else { return Ok(()) };
+    Err(Problem::at(value.line, format!("{key:?} is not a setting of {of}; {}", place.advice(key, known))))
 }

@@ -1,31 +1,40 @@
 //! Reads typed settings from YAML nodes, taking numbers and switches as people write them.
 
-use std::cell::RefCell;
-
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
 
+use super::problem::{Problem, Warnings};
+use super::suggestions::Place;
 use super::yaml::{Node, Value};
-use super::{Problem, suggestions};
 
-/// `mlagents-learn` ignores unknown keys in these, so working files may hold some.
+/// `mlagents-learn` ignores unknown keys in the groups of these types, so working files may hold some.
 const LENIENT: [&str; 6] = ["Network", "Memory", "SelfPlay", "Cloning", "Criteria", "TorchSettings"];
 
-#[derive(Clone, Copy)]
+/// A deserializer for one node.
+#[derive(Clone)]
 pub struct Reading<'n> {
     /// The key that the node is the value of.
     key: &'n str,
     node: &'n Node,
-    warnings: &'n RefCell<Vec<Problem>>,
+    /// Where the node's own keys are, if it is a group.
+    place: Place<'n>,
+    warnings: &'n Warnings,
 }
 
-pub fn read<T: DeserializeOwned>(
-    key: &str,
-    node: &Node,
-    warnings: &RefCell<Vec<Problem>>,
+/// Reads the value of `key`, or the groups at the left margin.
+pub fn read<T: DeserializeOwned>(key: &str, node: &Node, warnings: &Warnings) -> Result<T, Problem> {
+    read_group(key, node, Place::default(), warnings)
+}
+
+/// Reads the group of settings at `place`, which messages call `key`.
+pub fn read_group<'n, T: DeserializeOwned>(
+    key: &'n str,
+    node: &'n Node,
+    place: Place<'n>,
+    warnings: &'n Warnings,
 ) -> Result<T, Problem> {
-    let reading = Reading { key, node, warnings };
-    T::deserialize(reading).map_err(|problem| reading.locate(problem))
+    let reading = Reading { key, node, place, warnings };
+    T::deserialize(reading.clone()).map_err(|problem| reading.locate(problem))
 }
 
 impl serde::de::Error for Problem {
@@ -39,8 +48,8 @@ impl serde::de::Error for Problem {
 }
 
 impl<'n> Reading<'n> {
-    /// Gives this node's place to a problem that has none.
-    fn locate(self, problem: Problem) -> Problem {
+    /// Gives this node's line to a problem that has none.
+    fn locate(&self, problem: Problem) -> Problem {
         if problem.line > 0 {
             problem
         } else {
@@ -48,7 +57,7 @@ impl<'n> Reading<'n> {
         }
     }
 
-    fn expected(self, what: &str) -> Problem {
+    fn expected(&self, what: &str) -> Problem {
         let (found, hint) = match &self.node.value {
             Value::Null => ("empty".to_owned(), ""),
             Value::Text(text) if text.contains(':') => {
@@ -67,18 +76,15 @@ impl<'n> Reading<'n> {
         Problem::at(self.node.line, format!("{} is {found}, but must be {what}{hint}", self.key))
     }
 
-    fn digits(self) -> String {
+    fn digits(&self) -> String {
         self.node.as_text().unwrap_or_default().trim().replace('_', "")
     }
 
-    fn float(self) -> Result<f64, Problem> {
+    fn float(&self) -> Result<f64, Problem> {
         let text = self.digits();
         let unsigned = text.trim_start_matches(['+', '-']);
-        if unsigned.len() > 1
-            && unsigned.starts_with('0')
-            && unsigned.bytes().all(|digit| digit.is_ascii_digit())
-            && unsigned.parse::<u64>().is_ok_and(|n| n > 7)
-        {
+        // Up to 7, octal and decimal agree.
+        if unsigned.starts_with('0') && unsigned.parse::<u64>().is_ok_and(|number| number > 7) {
             return Err(self.expected("written without leading zeros, which mlagents-learn reads as octal"));
         }
         let hexadecimal =
@@ -89,31 +95,34 @@ impl<'n> Reading<'n> {
             .ok_or_else(|| self.expected("a number"))
     }
 
-    fn integer<T: TryFrom<i128>>(self) -> Result<T, Problem> {
+    fn integer<T: TryFrom<i128>>(&self) -> Result<T, Problem> {
         let number = self.float()?;
-        if number.fract() != 0.0 {
-            let (key, text) = (self.key, self.digits());
-            if number.abs() < 1000.0 && text.split_once('.').is_some_and(|(_, decimals)| decimals.len() == 3)
-            {
-                return Err(self.expected("a whole number, without dots between thousands"));
-            }
-            self.warnings.borrow_mut().push(Problem::at(
-                self.node.line,
-                format!("{key} must be a whole number, so {text} counts as {}", number.trunc()),
-            ));
-        } else if self.digits().strip_suffix(".000").is_some_and(|whole| whole.len() <= 3 && whole != "0") {
+        let text = self.digits();
+        if let Some((whole, decimals)) = text.split_once('.')
+            && number != 0.0
+            && whole.trim_start_matches(['+', '-']).len() <= 3
+            && decimals.len() == 3
+            && decimals.bytes().all(|digit| digit.is_ascii_digit())
+        {
             return Err(self.expected("a whole number, without dots between thousands"));
         }
-        let out_of_range = || self.expected(if number < 0.0 { "0 or more" } else { "smaller" });
-        T::try_from(self.digits().parse().unwrap_or(number as i128)).map_err(|_| out_of_range())
+        if number.fract() != 0.0 {
+            let message =
+                format!("{} must be a whole number, so {text} counts as {}", self.key, number.trunc());
+            self.warnings.add(self.node.line, message);
+        }
+        // Plain digits are parsed again, since a float holds only 53 bits.
+        let whole = text.parse().unwrap_or(number as i128);
+        T::try_from(whole).map_err(|_| self.expected(if number < 0.0 { "0 or more" } else { "smaller" }))
     }
 
-    fn child(self, key: &'n str, node: &'n Node) -> Reading<'n> {
-        Reading { key, node, ..self }
+    fn entry(&self, key: &'n str, node: &'n Node) -> Reading<'n> {
+        Reading { key, node, place: self.place.below(key), warnings: self.warnings }
     }
 
+    /// Shows the visitor those of a group's entries that `keep` accepts.
     fn visit_entries<V: Visitor<'n>>(
-        self,
+        &self,
         keep: impl Fn(&str, &Node) -> Result<bool, Problem>,
         visitor: V,
     ) -> Result<V::Value, Problem> {
@@ -122,7 +131,9 @@ impl<'n> Reading<'n> {
             Value::Null => {}
             Value::Map(map) => {
                 for (key, node) in map {
-                    entries.extend(keep(key, node)?.then(|| (&**key, self.child(key, node))));
+                    if keep(key, node)? {
+                        entries.push((&**key, self.entry(key, node)));
+                    }
                 }
             }
             _ => return Err(self.expected("a group of settings")),
@@ -181,7 +192,7 @@ impl<'n> Deserializer<'n> for Reading<'n> {
 
     fn deserialize_seq<V: Visitor<'n>>(self, visitor: V) -> Result<V::Value, Problem> {
         let Value::List(items) = &self.node.value else { return Err(self.expected("a list")) };
-        let items = SeqDeserializer::new(items.iter().map(|item| self.child(self.key, item)));
+        let items = SeqDeserializer::new(items.iter().map(|node| Reading { node, ..self.clone() }));
         items.deserialize_any(visitor).map_err(|problem| self.locate(problem))
     }
 
@@ -203,20 +214,12 @@ impl<'n> Deserializer<'n> for Reading<'n> {
             if fields.contains(&key) {
                 return Ok(true);
             }
-            let unknown = |outcome| {
-                Problem::at(
-                    node.line,
-                    format!(
-                        "{key:?} is not a setting of {}{outcome}; {}",
-                        self.key,
-                        suggestions::for_key(key, fields)
-                    ),
-                )
-            };
+            let unknown = format!("{key:?} is not a setting of {}", self.key);
+            let advice = self.place.advice(key, fields);
             if !LENIENT.contains(&name) {
-                return Err(unknown(""));
+                return Err(Problem::at(node.line, format!("{unknown}; {advice}")));
             }
-            self.warnings.borrow_mut().push(unknown(" and is ignored"));
+            self.warnings.add(node.line, format!("{unknown} and is ignored; {advice}"));
             Ok(false)
         };
         self.visit_entries(keep, visitor)
@@ -230,11 +233,9 @@ impl<'n> Deserializer<'n> for Reading<'n> {
     ) -> Result<V::Value, Problem> {
         let given = self.node.as_text().unwrap_or_default().trim();
         let note = if name == "TrainerType" { " (Python plug-ins do not load)" } else { "" };
-        let variant = variants.iter().find(|variant| variant.eq_ignore_ascii_case(given));
-        visitor.visit_enum(
-            variant
-                .ok_or_else(|| self.expected(&format!("one of {}{note}", variants.join(", "))))?
-                .into_deserializer(),
-        )
+        let Some(variant) = variants.iter().find(|variant| variant.eq_ignore_ascii_case(given)) else {
+            return Err(self.expected(&format!("one of {}{note}", variants.join(", "))));
+        };
+        visitor.visit_enum(variant.into_deserializer())
     }
 }

@@ -50,6 +50,7 @@ struct Lesson {
     completion_criteria: Option<Criteria>,
 }
 
+/// The JSON Schema (draft 7) of configuration files.
 pub fn schema() -> serde_json::Value {
     schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>().to_value()
 }

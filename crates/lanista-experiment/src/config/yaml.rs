@@ -6,7 +6,8 @@ use std::rc::Rc;
 use indexmap::IndexMap;
 use saphyr_parser::{Event, Parser, ScalarStyle, ScanError};
 
-use super::Problem;
+use super::problem::{Problem, Warnings};
+use super::python_tags::untag;
 
 pub const MAX_BYTES: u64 = 1 << 20;
 const MAX_DEPTH: usize = 32;
@@ -31,6 +32,10 @@ pub enum Value {
 pub type Map = IndexMap<Rc<str>, Node>;
 
 impl Node {
+    pub fn null(line: usize) -> Node {
+        Node { line, value: Value::Null }
+    }
+
     pub fn text(line: usize, text: &str) -> Node {
         Node { line, value: Value::Text(text.into()) }
     }
@@ -52,6 +57,22 @@ impl Node {
         if let Value::Map(map) = &self.value { map.get(key).filter(|node| !node.is_null()) } else { None }
     }
 
+    /// As [`Node::get`], for changing.
+    pub fn get_mut(&mut self, key: &str) -> Option<&mut Node> {
+        let Value::Map(map) = &mut self.value else { return None };
+        map.get_mut(key).filter(|node| !node.is_null())
+    }
+
+    /// The items of a list. Anything else has none.
+    pub fn into_items(self) -> Vec<Node> {
+        if let Value::List(items) = self.value { items } else { Vec::new() }
+    }
+
+    /// The entries of a map. Anything else has none.
+    pub fn into_entries(self) -> Map {
+        if let Value::Map(map) = self.value { map } else { Map::new() }
+    }
+
     /// The entries, for changing. Null counts as having none.
     pub fn entries_mut(&mut self) -> Option<&mut Map> {
         if self.is_null() {
@@ -66,16 +87,24 @@ impl Node {
     }
 
     pub fn set(&mut self, key: &str, node: Node) {
-        self.entries_mut().into_iter().for_each(|map| drop(map.insert(key.into(), node.clone())));
+        if let Some(map) = self.entries_mut() {
+            map.insert(key.into(), node);
+        }
+    }
+
+    /// Whether every key of a dotted path is written.
+    pub fn has_path(&self, path: &str) -> bool {
+        path.split('.').try_fold(self, |node, key| node.get(key)).is_some()
     }
 
     /// The line of a dotted path, or of as much of it as is written.
     pub fn line_of(&self, path: &str) -> usize {
-        path.split('.')
-            .scan(self, |node, key| node.get(key).inspect(|inner| *node = inner))
-            .last()
-            .unwrap_or(self)
-            .line
+        let mut node = self;
+        for key in path.split('.') {
+            let Some(inner) = node.get(key) else { break };
+            node = inner;
+        }
+        node.line
     }
 
     /// Lays `other` over this node: maps merge, and anything else replaces.
@@ -84,13 +113,14 @@ impl Node {
         match (&mut self.value, other.value) {
             (Value::Map(own), Value::Map(other)) => {
                 for (key, node) in other {
-                    own.entry(key).or_insert(Node { line: 0, value: Value::Null }).overlay(node);
+                    own.entry(key).or_insert(Node::null(0)).overlay(node);
                 }
             }
             (own, other) => *own = other,
         }
     }
 
+    /// What it counts for towards [`MAX_NODES`].
     fn weight(&self) -> usize {
         1 + match &self.value {
             Value::Null => 0,
@@ -109,7 +139,8 @@ impl Node {
     }
 }
 
-pub fn parse(bytes: &[u8], warnings: &mut Vec<Problem>) -> Result<Node, Problem> {
+/// The tree of a file's one document.
+pub fn parse(bytes: &[u8], warnings: &Warnings) -> Result<Node, Problem> {
     // Text copied from a web page has non-breaking spaces where it was indented.
     let text = encoding_rs::UTF_8.decode(bytes).0.replace('\u{a0}', " ");
     let mut reader = Reader {
@@ -145,7 +176,7 @@ struct Reader<'t> {
     parser: Parser<'t, saphyr_parser::StrInput<'t>>,
     anchors: HashMap<usize, Node>,
     nodes: usize,
-    warnings: &'t mut Vec<Problem>,
+    warnings: &'t Warnings,
 }
 
 impl<'t> Reader<'t> {
@@ -166,7 +197,11 @@ impl<'t> Reader<'t> {
         {
             return Problem::at(line, "this line is indented with a tab, which YAML forbids; use spaces");
         }
-        let remedy = if error.info().contains("escape") {
+        let is_fence =
+            self.text.lines().nth(line.saturating_sub(1)).is_some_and(|text| text.starts_with("```"));
+        let remedy = if is_fence {
+            "remove the lines of backticks that were copied with it"
+        } else if error.info().contains("escape") {
             BACKSLASHES
         } else if error.info().contains("recursion") {
             "its brackets are nested too deep"
@@ -179,31 +214,33 @@ impl<'t> Reader<'t> {
     fn node(&mut self, (event, line): (Event<'t>, usize), depth: usize) -> Result<Node, Problem> {
         let too_deep = || Problem::at(line, format!("settings are nested more than {MAX_DEPTH} deep"));
         self.count(1, line)?;
-        let (anchor, value) = match event {
-            _ if depth > MAX_DEPTH => return Err(too_deep()),
-            Event::Scalar(text, style, anchor, _) => (anchor, scalar(&text, style, line)?),
+        if depth > MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let (anchor, tag) = match &event {
+            Event::Scalar(_, _, anchor, tag)
+            | Event::SequenceStart(anchor, tag)
+            | Event::MappingStart(anchor, tag) => (*anchor, tag.clone()),
+            _ => (0, None),
+        };
+        let value = match event {
+            Event::Scalar(text, style, ..) => scalar(&text, style, line)?,
+            Event::SequenceStart(..) => Value::List(self.list(depth + 1)?),
+            Event::MappingStart(..) => Value::Map(self.map(depth + 1)?),
             Event::Alias(anchor) => {
-                let node = self
-                    .anchors
-                    .get(&anchor)
-                    .ok_or(Problem::at(line, "an alias refers to what it is part of"))?
-                    .clone();
+                let Some(node) = self.anchors.get(&anchor).cloned() else {
+                    return Err(Problem::at(line, "an alias refers to what it is part of"));
+                };
                 self.count(node.weight(), line)?;
                 return if depth + node.depth() > MAX_DEPTH { Err(too_deep()) } else { Ok(node) };
             }
-            Event::SequenceStart(anchor, _) => {
-                let mut items = Vec::new();
-                while let next = self.next()?
-                    && !matches!(next.0, Event::SequenceEnd | Event::StreamEnd)
-                {
-                    items.push(self.node(next, depth + 1)?);
-                }
-                (anchor, Value::List(items))
-            }
-            Event::MappingStart(anchor, _) => (anchor, Value::Map(self.map(depth + 1)?)),
-            _ => (0, Value::Null),
+            _ => Value::Null,
         };
-        let node = Node { line, value };
+        let mut node = Node { line, value };
+        if let Some(tag) = tag {
+            node = Node { line, value: untag(&tag, node) };
+        }
+        // The parser numbers anchors from one.
         if anchor > 0 {
             self.count(node.weight(), line)?;
             self.anchors.insert(anchor, node.clone());
@@ -211,35 +248,47 @@ impl<'t> Reader<'t> {
         Ok(node)
     }
 
+    /// The next node of a list or map, unless that ends here.
+    fn member(&mut self, depth: usize) -> Result<Option<Node>, Problem> {
+        match self.next()? {
+            (Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd, _) => Ok(None),
+            start => self.node(start, depth).map(Some),
+        }
+    }
+
+    fn list(&mut self, depth: usize) -> Result<Vec<Node>, Problem> {
+        let mut items = Vec::new();
+        while let Some(item) = self.member(depth)? {
+            items.push(item);
+        }
+        Ok(items)
+    }
+
     fn map(&mut self, depth: usize) -> Result<Map, Problem> {
-        let (mut own, mut merged) = (Map::new(), Vec::new());
-        while let next = self.next()?
-            && !matches!(next.0, Event::MappingEnd | Event::StreamEnd)
-        {
-            let (line, Value::Text(key)) = (next.1, self.node(next, depth)?.value) else {
-                return Err(Problem::at(
-                    self.parser.peek().and_then(Result::ok).map_or(0, |(_, span)| span.start.line()),
-                    "a key is missing here",
-                ));
-            };
-            let next = self.next()?;
-            let node = Node { line, ..self.node(next, depth)? };
-            match node {
-                Node { value: Value::List(sources), .. } if &*key == "<<" => merged.extend(sources),
-                source if &*key == "<<" => merged.push(source),
-                node => {
-                    let twice = own.insert(key.clone(), node).map(|first| {
-                        format!("{key} is also set on line {}; the value on line {line} counts", first.line)
-                    });
-                    self.warnings.extend(twice.map(|message| Problem::at(line, message)));
+        let mut own = Map::new();
+        let mut merged = Vec::new();
+        while let Some(Node { line, value: key }) = self.member(depth)? {
+            let start = self.next()?;
+            let Value::Text(key) = key else { return Err(Problem::at(start.1, "a key is missing here")) };
+            let node = Node { line, ..self.node(start, depth)? };
+            if &*key == "<<" {
+                match node.value {
+                    Value::List(sources) => merged.extend(sources),
+                    _ => merged.push(node),
                 }
+            } else if let Some(first) = own.insert(key.clone(), node) {
+                let message =
+                    format!("{key} is also set on line {}; the value on line {line} counts", first.line);
+                self.warnings.add(line, message);
             }
         }
         for Node { line, value } in merged {
             let Value::Map(source) = value else {
                 return Err(Problem::at(line, "`<<` must be followed by an alias of a group of settings"));
             };
-            source.into_iter().for_each(|(key, node)| _ = own.entry(key).or_insert(node));
+            for (key, node) in source {
+                own.entry(key).or_insert(node);
+            }
         }
         Ok(own)
     }

@@ -126,5 +126,5 @@ fn check(path: &Path) -> Result<String> {
     for settings in config.behaviors.values().chain(&config.default_settings) {
         recordings::check(settings)?;
     }
-    config.to_yaml()
+    Ok(config.to_yaml()?)
 }
