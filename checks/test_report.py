@@ -58,3 +58,26 @@ def test_the_page_draws_both_runs_at_any_width_fetches_nothing_and_keeps_names_a
                 for start, size in [("x", "width"), ("y", "height")]:
                     assert frame[start] <= line[start] <= line[start] + line[size] <= frame[start] + frame[size]
                     assert line[size] > 20
+
+
+def test_the_table_shows_own_rewards_beside_group_rewards(tmp_path):
+    writer = EventFileWriter(str(tmp_path / "team" / "Striker"))
+    for step, own in [(1000, 12), (2000, 10)]:
+        values = {"Environment/Cumulative Reward": own, "Environment/Group Cumulative Reward": -1}
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+        writer.add_event(Event(step=step, summary=summary))
+    writer.close()
+    lanista("report", "team", cwd=tmp_path)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=BROWSER).new_page()
+        page.goto((tmp_path / "report.html").as_uri())
+        heading, row = page.locator("table").first.locator("tr").all()
+        columns = heading.locator("th").all_text_contents()[1:]
+        scores = dict(zip((name.strip() for name in columns), map(float, row.locator("td").all_inner_texts())))
+    assert scores == {
+        "Steps": 2000,
+        "Last own reward": 10,
+        "Best own reward": 12,
+        "Last group reward": -1,
+        "Best group reward": -1,
+    }

@@ -11,6 +11,8 @@
 
 pub mod config;
 pub mod files;
+pub mod locate;
+pub mod models;
 pub mod recordings;
 pub mod restore;
 pub mod results;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use lanista_unity::{ImageOrder, Package};
 
-use crate::config::Config;
+use crate::config::{CheckpointSettings, Config};
 use crate::restore::Choice;
 
 /// Trains Unity ML-Agents behaviours. `lanista learn` takes the flags and YAML of `mlagents-learn`.
@@ -35,7 +35,7 @@ pub enum Command {
     Eval(Box<Eval>),
     /// Export a checkpoint as a model for a version of the Unity package
     Export(Export),
-    /// Describe an .onnx model, a checkpoint or a .demo file
+    /// Describe a run, a checkpoint, an .onnx model or a .demo file
     Inspect(Inspect),
     /// Write one HTML page that compares runs
     Report(Report),
@@ -66,8 +66,8 @@ pub struct Learn {
     /// Start over, and move the earlier run of this name aside
     #[arg(long)]
     force: bool,
-    /// Start from the weights of another run
-    #[arg(long, value_name = "RUN_ID")]
+    /// Start from the weights of a run, by id or folder, or of a behaviour's folder, a checkpoint or a model
+    #[arg(long, value_name = "NAME")]
     initialize_from: Option<String>,
     /// Play without learning or saving
     #[arg(long)]
@@ -214,11 +214,17 @@ pub struct Init {
 
 #[derive(Args)]
 pub struct Eval {
-    /// A run's folder, or the checkpoint of one behaviour
-    pub checkpoint: PathBuf,
+    /// A run's id or folder, a behaviour's folder, a checkpoint or a model
+    pub name: PathBuf,
+    /// Where run ids are looked up
+    #[arg(long, default_value = "results")]
+    pub results_dir: PathBuf,
     /// For each behaviour
     #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(2..))]
     pub episodes: u32,
+    /// Give up on an episode after this many decisions, unless others have been nearly as long
+    #[arg(long, default_value_t = 20_000, value_name = "STEPS", value_parser = clap::value_parser!(u64).range(20..))]
+    pub patience: u64,
     /// For the game's settings and parameters [default: the run's own]
     #[arg(long)]
     pub config: Option<PathBuf>,
@@ -231,22 +237,29 @@ pub struct Eval {
 
 #[derive(Args)]
 pub struct Export {
-    /// A .safetensors or .pt checkpoint, or a behaviour's folder
-    pub checkpoint: PathBuf,
+    /// A run's id or folder, a behaviour's folder, a checkpoint or a model
+    pub name: PathBuf,
+    /// Where run ids are looked up
+    #[arg(long, default_value = "results")]
+    pub results_dir: PathBuf,
     /// The version of com.unity.ml-agents [default: the one it was trained with, or else the current one]
     #[arg(long)]
     pub package: Option<Package>,
-    /// [default: <behaviour>.onnx]
+    /// The file to write. A copy is kept of a different model that is there [default: <behaviour>.onnx]
     #[arg(long, short)]
     pub output: Option<PathBuf>,
     /// For a .pt file that does not show them: such as 8,3x84x84,20x6,goal:2
-    #[arg(long, value_delimiter = ',', value_parser = crate::commands::parse_sensor)]
+    #[arg(long, value_delimiter = ',', value_parser = crate::torch::parse_sensor)]
     pub sensors: Vec<lanista_rl::Sensor>,
 }
 
 #[derive(Args)]
 pub struct Inspect {
-    pub file: PathBuf,
+    /// A run's id or folder, a behaviour's folder, a checkpoint, a model or a .demo file
+    pub name: PathBuf,
+    /// Where run ids are looked up
+    #[arg(long, default_value = "results")]
+    pub results_dir: PathBuf,
     /// Check a model for this version of com.unity.ml-agents only
     #[arg(long)]
     pub package: Option<Package>,
@@ -257,74 +270,94 @@ pub struct Inspect {
 
 #[derive(Args)]
 pub struct Report {
-    /// Run folders of Lanista or mlagents-learn
+    /// Runs of Lanista or mlagents-learn, by id or folder, or behaviours, checkpoints or models in them
     #[arg(required = true)]
     pub runs: Vec<PathBuf>,
-    #[arg(long, short, default_value = "report.html")]
-    pub output: PathBuf,
+    /// Where run ids are looked up
+    #[arg(long, default_value = "results")]
+    pub results_dir: PathBuf,
+    /// [default: report.html, here or else beside the run that this folder is part of]
+    #[arg(long, short)]
+    pub output: Option<PathBuf>,
 }
 
-/// Copies each flag that was given into the setting of the same name.
+/// Copies each of these flags that was given into the setting of the same name.
 macro_rules! overlay {
-    ($flags:expr => $settings:expr; $($value:ident)*; $($switch:ident)*) => {
-        $($flags.$value.iter().for_each(|given| $settings.$value.clone_from(given));)*
-        $($settings.$switch |= $flags.$switch;)*
-    };
+    ($flags:expr => $settings:expr; $($name:ident),*) => {$(
+        if let Some(given) = &$flags.$name {
+            $settings.$name.clone_from(given);
+        }
+    )*};
 }
 
 impl Game {
+    /// Lays the flags that were given over the file's settings.
     pub fn apply(&self, config: &mut Config) {
         let env = &mut config.env_settings;
-        (env.env_path, env.env_args) =
-            (self.env.clone().or(env.env_path.take()), self.env_args.clone().or(env.env_args.take()));
-        overlay!(self => env; num_envs num_areas base_port seed timeout_wait max_lifetime_restarts restarts_rate_limit_n restarts_rate_limit_period_s;);
-        overlay!(self => config.engine_settings; width height quality_level time_scale target_frame_rate capture_frame_rate; no_graphics no_graphics_monitor);
+        env.env_path = self.env.clone().or(env.env_path.take());
+        env.env_args = self.env_args.clone().or(env.env_args.take());
+        overlay!(self => env; num_envs, num_areas, base_port, seed, timeout_wait);
+        overlay!(self => env; max_lifetime_restarts, restarts_rate_limit_n, restarts_rate_limit_period_s);
+
+        let engine = &mut config.engine_settings;
+        overlay!(self => engine; width, height, quality_level, time_scale, target_frame_rate, capture_frame_rate);
+        engine.no_graphics |= self.no_graphics;
+        engine.no_graphics_monitor |= self.no_graphics_monitor;
         config.debug |= self.debug;
     }
 
     pub fn image_order(&self) -> Option<ImageOrder> {
-        self.image_order.map(|order| {
-            if let Order::Planar = order { ImageOrder::Planar } else { ImageOrder::ChannelsLast }
+        self.image_order.map(|order| match order {
+            Order::ChannelsLast => ImageOrder::ChannelsLast,
+            Order::Planar => ImageOrder::Planar,
         })
     }
 }
 
 impl Learn {
+    /// Lays the flags that were given over the file's settings.
     pub fn apply(&self, config: &mut Config) {
         self.game.apply(config);
         let run = &mut config.checkpoint_settings;
-        overlay!(self => run; run_id results_dir; force inference);
-        let old_flags = [
-            (self.load || run.load_model, "--load is deprecated; use --resume"),
-            (self.train, "--train is deprecated; training is the default"),
-        ];
-        let removed =
-            [(self.torch || self.tensorflow, "--torch and --tensorflow were removed, and mean nothing")];
-        old_flags
-            .into_iter()
-            .chain(removed)
-            .filter(|(given, _)| *given)
-            .for_each(|(_, advice)| tracing::warn!("{advice}."));
+        overlay!(self => run; run_id, results_dir);
+        run.force |= self.force;
+        run.inference |= self.inference;
+        self.warn_of_old_flags(run);
+        self.choose_start(run);
 
-        let typed_resume = self.resume || self.load || self.resume_from.is_some();
-        (run.resume, run.initialize_from) = (
-            run.resume || run.load_model || typed_resume,
-            self.initialize_from.clone().or(run.initialize_from.take()),
-        );
-        if run.resume && run.initialize_from.is_some() {
-            // What is typed wins over the file, and resuming wins a tie.
-            run.resume = typed_resume || self.initialize_from.is_none();
-            run.initialize_from.take_if(|_| run.resume);
-            tracing::warn!(
-                "Both resume and initialize_from are set; {}.",
-                if run.resume { "resuming" } else { "initializing" }
-            );
-        }
         config.always_deterministic = self.deterministic;
-        config
-            .behaviors
-            .values_mut()
-            .chain(&mut config.default_settings)
-            .for_each(|settings| settings.network_settings.deterministic |= self.deterministic);
+        for settings in config.behaviors.values_mut().chain(&mut config.default_settings) {
+            settings.network_settings.deterministic |= self.deterministic;
+        }
+    }
+
+    fn warn_of_old_flags(&self, run: &CheckpointSettings) {
+        if self.load || run.load_model {
+            tracing::warn!("--load is deprecated; use --resume.");
+        }
+        if self.train {
+            tracing::warn!("--train is deprecated; training is the default.");
+        }
+        if self.torch || self.tensorflow {
+            tracing::warn!("--torch and --tensorflow were removed, and mean nothing.");
+        }
+    }
+
+    /// Leaves at most one of `resume` and `initialize_from` set. What is typed wins over the file, and resuming
+    /// wins a tie.
+    fn choose_start(&self, run: &mut CheckpointSettings) {
+        let typed_resume = self.resume || self.load || self.resume_from.is_some();
+        run.resume |= run.load_model || typed_resume;
+        run.initialize_from = self.initialize_from.clone().or(run.initialize_from.take());
+        if !run.resume || run.initialize_from.is_none() {
+            return;
+        }
+        if typed_resume || self.initialize_from.is_none() {
+            run.initialize_from = None;
+            tracing::warn!("Both resume and initialize_from are set; resuming.");
+        } else {
+            run.resume = false;
+            tracing::warn!("Both resume and initialize_from are set; initializing.");
+        }
     }
 }

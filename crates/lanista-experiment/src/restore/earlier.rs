@@ -17,6 +17,8 @@ pub struct Earlier {
     pub run: PathBuf,
     /// By the name of the behaviour's folder.
     pub checkpoints: BTreeMap<String, PathBuf>,
+    /// For the behaviours that have none of their own, if it is not known whose it is.
+    pub for_any_behavior: Option<PathBuf>,
     /// The lessons and teams at the newest of them.
     pub course: Course,
     /// `mlagents-learn` does not record one.
@@ -49,7 +51,14 @@ impl Earlier {
         }
         // The status has the lessons of `mlagents-learn`, and those that a checkpoint's config did not mention.
         let status_is_newer = uses_pythons && python::trained_last(run);
-        for (name, lesson) in earlier.status().lessons() {
+        let status = earlier.status();
+        if status_is_newer && status.is_empty() {
+            tracing::warn!(
+                "{} has no readable training_status.json, where mlagents-learn keeps lessons and ELO, so any start over.",
+                run.join(layout::LOGS).display()
+            );
+        }
+        for (name, lesson) in status.lessons() {
             if status_is_newer || !earlier.course.lessons.contains_key(&name) {
                 earlier.course.lessons.insert(name, lesson);
             }
@@ -59,7 +68,8 @@ impl Earlier {
 
     /// The chosen checkpoint of a behaviour.
     pub fn checkpoint_of(&self, behavior: &str) -> Option<&Path> {
-        self.checkpoints.get(&file_name_for(behavior).ok()?).map(PathBuf::as_path)
+        let own = self.checkpoints.get(&file_name_for(behavior).ok()?);
+        own.or(self.for_any_behavior.as_ref()).map(PathBuf::as_path)
     }
 
     /// Restores the rating that a `.pt` file does not hold.

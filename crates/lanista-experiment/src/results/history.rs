@@ -201,7 +201,9 @@ impl History {
         }
 
         let as_it_was = |path: &Path| run.as_ref().map_or(path.to_owned(), |run| run.as_it_was(path));
-        let given = restore::init_path(&state.model.settings, behavior, &self.earlier.run, as_it_was)?;
+        let results = &self.config.checkpoint_settings.results_dir;
+        let given =
+            restore::init_path(&state.model.settings, behavior, results, &self.earlier.run, as_it_was)?;
         match given.or(earlier.map(as_it_was)) {
             Some(path) => {
                 tracing::info!("Initializing from {}.", path.display());

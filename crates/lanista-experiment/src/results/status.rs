@@ -43,6 +43,11 @@ impl Status {
         Status { sections: serde_json::from_slice(&bytes).unwrap_or_default() }
     }
 
+    /// Whether it holds nothing, as when its file is missing or damaged.
+    pub fn is_empty(&self) -> bool {
+        self.sections.is_empty()
+    }
+
     /// Each parameter's lesson, as a [`Course`](lanista_rl::Course) holds it.
     pub fn lessons(&self) -> BTreeMap<String, (usize, f64)> {
         self.sections

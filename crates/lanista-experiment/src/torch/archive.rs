@@ -3,20 +3,23 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{Cursor, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 use lanista_graph::Tensor;
 use zip::ZipArchive;
 
+use super::error::{Error, Result};
 use super::pickle::{Id, Object, Pickle};
-use crate::{Result, bail, files};
+use crate::files;
 
 const MAX_FILE: u64 = 8 << 30;
 const MAX_PICKLE: u64 = 16 << 20;
 const MAX_TENSORS: usize = 100_000;
 const MAX_RANK: usize = 8;
 const MAX_NAME: usize = 512;
+/// Adam keeps at most four values for a parameter, so the rest of a longer list is not searched.
+const MAX_ADAM_FIELDS: usize = 8;
 
 /// A tensor that has not been read yet.
 #[derive(Clone, Debug)]
@@ -35,145 +38,147 @@ pub struct Moments {
     pub mean_square: Stored,
 }
 
+/// A checkpoint of `mlagents-learn`.
 pub struct Archive {
+    path: Option<PathBuf>,
     zip: RefCell<ZipArchive<Cursor<Vec<u8>>>>,
     len: usize,
     /// Each module's tensors, in the order of its state dictionary.
-    pub modules: HashMap<String, IndexMap<String, Stored>>,
+    pub(super) modules: HashMap<String, IndexMap<String, Stored>>,
     /// Each optimiser's state, by the position of the parameter.
-    pub optimizers: HashMap<String, HashMap<usize, Moments>>,
+    pub(super) optimizers: HashMap<String, HashMap<usize, Moments>>,
 }
 
 impl Archive {
+    /// Reads a file, and remembers where its model is to be looked for.
     pub fn open(path: &Path) -> Result<Archive> {
-        Archive::parse(files::read(path, MAX_FILE)?).map_err(|cause| {
-            format!("{} is not a checkpoint of mlagents-learn: {cause}", path.display()).into()
-        })
+        let bytes = files::read(path, MAX_FILE).map_err(Error::Read)?;
+        let archive = Archive::parse(bytes)
+            .map_err(|cause| Error::NotACheckpoint { path: path.to_owned(), cause: Box::new(cause) })?;
+        Ok(Archive { path: Some(path.to_owned()), ..archive })
     }
 
+    /// Reads the names and shapes of a file's tensors.
     pub fn parse(bytes: Vec<u8>) -> Result<Archive> {
-        let (len, mut zip) = (bytes.len(), ZipArchive::new(Cursor::new(bytes))?);
-        let names = (0..zip.len()).filter_map(|index| Some(zip.name_for_index(index)?.ok()?.into_owned()));
-        let folder = names
-            .into_iter()
+        let len = bytes.len();
+        let mut zip = ZipArchive::new(Cursor::new(bytes))?;
+        let folder = (0..zip.len())
+            .filter_map(|index| zip.name_for_index(index)?.ok())
             .find_map(|name| Some(name.strip_suffix("data.pkl")?.to_owned()))
-            .ok_or("it holds no pickle")?;
+            .ok_or(Error::Damaged("it holds no pickle"))?;
         let mut bytes = Vec::new();
         zip.by_name(&format!("{folder}data.pkl"))?.take(MAX_PICKLE).read_to_end(&mut bytes)?;
-        let (pickle, mut count) = (Pickle::parse(&bytes)?, 0);
+        let pickle = Pickle::parse(&bytes)?;
+
         let mut archive =
-            Archive { zip: zip.into(), len, modules: HashMap::new(), optimizers: HashMap::new() };
+            Archive { path: None, zip: zip.into(), len, modules: HashMap::new(), optimizers: HashMap::new() };
         let name_of = |id| pickle.text(id).filter(|name| name.len() <= MAX_NAME).map(str::to_owned);
-        let stored = |id| stored(&pickle, id, &folder);
+        let mut count = 0;
         for &(name, module) in pickle.entries(pickle.root) {
-            let (name, state) = (
-                name_of(name).unwrap_or_default(),
-                pickle.get(module, "state").map_or(&[][..], |state| pickle.entries(state)),
-            );
-            count += 1 + pickle.entries(module).len() + state.len();
+            let name = name_of(name).unwrap_or_default();
+            let entries = pickle.entries(module);
+            let adam = pickle.get(module, "state").map_or(&[][..], |state| pickle.entries(state));
+            count += 1 + entries.len() + adam.len();
             if count > MAX_TENSORS {
-                bail!("it has more than {MAX_TENSORS} tensors");
+                return Err(Error::TooLarge { limit: MAX_TENSORS, things: "tensors" });
             }
-            let moments = |&(position, state): &(Id, Id)| {
-                let field = |key| {
-                    pickle
-                        .entries(state)
-                        .iter()
-                        .take(8)
-                        .find(|&&(own, _)| pickle.text(own) == Some(key))
-                        .map(|&(_, value)| value)
-                };
-                let steps = match pickle.objects[field("step")?] {
-                    Object::Int(steps) => steps as f64,
-                    Object::Float(steps) => steps,
-                    _ => archive.number(&stored(field("step")?)?).ok()?,
-                };
-                Some((
-                    pickle.size(position)?,
-                    Moments {
-                        steps,
-                        mean: stored(field("exp_avg")?)?,
-                        mean_square: stored(field("exp_avg_sq")?)?,
-                    },
-                ))
-            };
-            let moments = state.iter().filter_map(moments).collect();
+            let moments = adam.iter().filter_map(|&(position, state)| {
+                Some((pickle.size(position)?, archive.parse_moments(&pickle, state, &folder)?))
+            });
+            let moments = moments.collect();
             archive.optimizers.insert(name.clone(), moments);
-            archive.modules.insert(
-                name,
-                pickle
-                    .entries(module)
-                    .iter()
-                    .filter_map(|&(key, value)| Some((name_of(key)?, stored(value)?)))
-                    .collect(),
-            );
+            let tensors = entries
+                .iter()
+                .filter_map(|&(key, value)| Some((name_of(key)?, stored(&pickle, value, &folder)?)));
+            archive.modules.insert(name, tensors.collect());
         }
         if archive.modules.get("Policy").is_none_or(IndexMap::is_empty) {
-            bail!("it holds no policy");
+            return Err(Error::Damaged("it holds no policy"));
         }
         Ok(archive)
     }
 
-    pub fn get(&self, module: &str, key: &str) -> Option<&Stored> {
+    fn parse_moments(&self, pickle: &Pickle<'_>, state: Id, folder: &str) -> Option<Moments> {
+        let field = |key: &str| {
+            let mut fields = pickle.entries(state).iter().take(MAX_ADAM_FIELDS);
+            fields.find(|&&(own, _)| pickle.text(own) == Some(key)).map(|&(_, value)| value)
+        };
+        let tensor = |key: &str| stored(pickle, field(key)?, folder);
+        // Which of these it is depends on the version of PyTorch.
+        let steps = match pickle.objects[field("step")?] {
+            Object::Int(steps) => steps as f64,
+            Object::Float(steps) => steps,
+            _ => self.number(&tensor("step")?).ok()?,
+        };
+        Some(Moments { steps, mean: tensor("exp_avg")?, mean_square: tensor("exp_avg_sq")? })
+    }
+
+    pub(super) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    pub(super) fn get(&self, module: &str, key: &str) -> Option<&Stored> {
         self.modules.get(module)?.get(key)
     }
 
-    /// The size of the file, which no honest tensor's data exceeds.
-    pub fn byte_len(&self) -> usize {
+    /// The size of the file, which bounds the size of its tensors.
+    pub(super) fn byte_len(&self) -> usize {
         self.len
     }
 
-    pub fn tensor(&self, stored: &Stored) -> Result<Tensor> {
-        let (bytes, size) = self.bytes(stored)?;
-        let number = |bytes: &[u8]| {
-            if size == 8 {
-                i64::from_le_bytes(bytes.as_chunks().0[0]) as f32
-            } else {
-                f32::from_le_bytes(bytes.as_chunks().0[0])
-            }
+    pub(super) fn tensor(&self, stored: &Stored) -> Result<Tensor> {
+        let bytes = self.bytes(stored)?;
+        let values: Vec<f32> = if stored.is_integer {
+            bytes.as_chunks().0.iter().map(|&element| i64::from_le_bytes(element) as f32).collect()
+        } else {
+            bytes.as_chunks().0.iter().map(|&element| f32::from_le_bytes(element)).collect()
         };
-        let (values, mut tensor) =
-            (bytes.chunks_exact(size).map(number).collect::<Vec<f32>>(), Tensor::zeros(&stored.shape));
+        let mut tensor = Tensor::zeros(&stored.shape);
         Tensor::gather_strided(&values, &stored.shape, &stored.strides, tensor.values_mut());
         if !tensor.is_finite() {
-            bail!("some of its weights are NaN or infinite; try an earlier numbered checkpoint");
+            return Err(Error::NotFinite);
         }
         Ok(tensor)
     }
 
     /// A tensor's first element, exactly.
-    pub fn number(&self, stored: &Stored) -> Result<f64> {
-        let (bytes, _) = self.bytes(stored)?;
+    pub(super) fn number(&self, stored: &Stored) -> Result<f64> {
+        let bytes = self.bytes(stored)?;
         let number = if stored.is_integer {
             bytes.first_chunk().map(|&x| i64::from_le_bytes(x) as f64)
         } else {
             bytes.first_chunk().map(|&x| f32::from_le_bytes(x).into())
         };
-        Ok(number.filter(|number| (0.0..1e18).contains(number)).ok_or("a counter in it is damaged")?)
+        number
+            .filter(|number| (0.0..1e18).contains(number))
+            .ok_or(Error::Damaged("a counter in it is damaged"))
     }
 
-    /// The bytes from a tensor's first element to its last, and the size of one.
-    fn bytes(&self, stored: &Stored) -> Result<(Vec<u8>, usize)> {
-        let (size, axes) = (if stored.is_integer { 8 } else { 4 }, stored.shape.iter().zip(&stored.strides));
+    /// The bytes from a tensor's first element to its last.
+    fn bytes(&self, stored: &Stored) -> Result<Vec<u8>> {
+        const CUT_SHORT: Error = Error::Damaged("a tensor in it is cut short");
+        let element_size = if stored.is_integer { 8 } else { 4 };
+        let start = stored.offset.saturating_mul(element_size);
+        let end = stored.offset.saturating_add(stored.span()).saturating_mul(element_size);
         let count = stored.shape.iter().fold(1_usize, |count, &len| count.saturating_mul(len.max(1)));
-        let span = if stored.shape.contains(&0) {
-            0
-        } else {
-            axes.fold(1_usize, |span, (len, &stride)| span.saturating_add((len - 1).saturating_mul(stride)))
-        };
-        let end = stored.offset.saturating_add(span).saturating_mul(size);
-        let mut bytes = Vec::new();
-        if end.max(count) <= self.len {
-            self.zip.borrow_mut().by_name(&stored.entry)?.take(end as u64 + 1).read_to_end(&mut bytes)?;
+        if end.max(count) > self.len {
+            return Err(CUT_SHORT);
         }
-        Ok((
-            bytes
-                .get(stored.offset.saturating_mul(size)..end)
-                .filter(|_| count <= self.len)
-                .ok_or("a tensor in it is cut short")?
-                .to_vec(),
-            size,
-        ))
+        let mut bytes = Vec::new();
+        // Asking for one byte more reaches the entry's end, where its checksum is verified.
+        self.zip.borrow_mut().by_name(&stored.entry)?.take(end as u64 + 1).read_to_end(&mut bytes)?;
+        Ok(bytes.get(start..end).ok_or(CUT_SHORT)?.to_vec())
+    }
+}
+
+impl Stored {
+    /// How many elements of its storage lie from its first to its last.
+    fn span(&self) -> usize {
+        if self.shape.contains(&0) {
+            return 0;
+        }
+        let axes = self.shape.iter().zip(&self.strides);
+        axes.fold(1, |span, (len, &stride)| span.saturating_add((len - 1).saturating_mul(stride)))
     }
 }
 
@@ -196,12 +201,12 @@ fn stored(pickle: &Pickle<'_>, id: Id, folder: &str) -> Option<Stored> {
             .map(|&item| pickle.size(item))
             .collect::<Option<Vec<usize>>>()
     };
-    let (shape, strides, key) = (
-        sizes(shape)?,
-        sizes(strides)?,
-        pickle.text(key).filter(|key| key.len() + folder.len() <= MAX_NAME)?,
-    );
-    (shape.len() == strides.len() && shape.len() <= MAX_RANK).then_some(())?;
+    let shape = sizes(shape)?;
+    let strides = sizes(strides)?;
+    let key = pickle.text(key)?;
+    if shape.len() != strides.len() || shape.len() > MAX_RANK || key.len() + folder.len() > MAX_NAME {
+        return None;
+    }
     Some(Stored {
         shape,
         strides,

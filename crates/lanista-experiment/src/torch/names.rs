@@ -1,17 +1,19 @@
 //! Where `mlagents-learn` keeps each of Lanista's parameters.
 
-use lanista_rl::settings::TrainerType;
-
 use super::archive::Archive;
+use super::settings::PythonTrainer;
 
+/// The module that holds the actor.
 pub const POLICY: &str = "Policy";
 
 /// The module and key of a parameter, if the archive has it.
-pub fn locate(archive: &Archive, trainer_type: TrainerType, name: &str) -> Option<(&'static str, String)> {
+pub fn locate(archive: &Archive, name: &str) -> Option<(&'static str, String)> {
     let (network, path) = name.split_once('/')?;
     let (module, prefix, body) = match network {
         "actor" => (POLICY, "", "network_body"),
-        "critic" if trainer_type == TrainerType::Sac => ("Optimizer:value_network", "", "network_body"),
+        "critic" if archive.trainer() == PythonTrainer::Sac => {
+            ("Optimizer:value_network", "", "network_body")
+        }
         "critic" | "group_critic" => ("Optimizer:critic", "", "network_body"),
         "target" => ("Optimizer:target_network", "", "network_body"),
         "q1" => ("Optimizer:q_network", "q1_network.", "network_body"),
@@ -23,14 +25,14 @@ pub fn locate(archive: &Archive, trainer_type: TrainerType, name: &str) -> Optio
         _ => return None,
     };
     let path: Vec<&str> = path.split('/').collect();
-    let last_layer = || {
+    let hyper_layer = || {
         (0..).step_by(2).take(300).find(|at| {
             archive
                 .get(module, &format!("{prefix}{body}._body_endoder.layers.{at}.hypernet.0.bias"))
                 .is_some()
         })
     };
-    let in_body = in_body(&path, last_layer).into_iter().map(|key| format!("{body}.{key}"));
+    let in_body = in_body(&path, hyper_layer).into_iter().map(|key| format!("{body}.{key}"));
     let mut keys = in_body.chain(beside_body(&path)).map(|key| format!("{prefix}{key}"));
     keys.find(|key| archive.get(module, key).is_some()).map(|key| (module, key))
 }
@@ -38,20 +40,15 @@ pub fn locate(archive: &Archive, trainer_type: TrainerType, name: &str) -> Optio
 /// The keys that a parameter of a body can have. Activations take the odd positions of PyTorch's lists.
 fn in_body(path: &[&str], hyper_layer: impl Fn() -> Option<usize>) -> Vec<String> {
     let number = |text: &str| text.parse::<usize>().unwrap_or(0);
-    let hyper = |rest: String| {
-        hyper_layer().map(|at| format!("_body_endoder.layers.{at}.{rest}")).into_iter().collect()
+    let hyper = |rest: String| match hyper_layer() {
+        Some(at) => vec![format!("_body_endoder.layers.{at}.{rest}")],
+        None => Vec::new(),
     };
     match *path {
         ["sensor", sensor, ref rest @ ..] => {
             let keys = match *rest {
                 ["conv", layer, leaf] => {
-                    let (stage, within) = (number(layer) / 5, number(layer) % 5);
-                    let in_block = |at: usize| {
-                        format!("sequential.{}.layers.{}.{leaf}", 4 * stage + 2 + at / 2, 1 + at % 2 * 2)
-                    };
-                    let residual =
-                        within.checked_sub(1).map_or(format!("sequential.{}.{leaf}", 4 * stage), in_block);
-                    vec![format!("conv_layers.{}.{leaf}", 2 * number(layer)), residual]
+                    vec![format!("conv_layers.{}.{leaf}", 2 * number(layer)), in_resnet(number(layer), leaf)]
                 }
                 ["dense", leaf] => vec![format!("dense.0.{leaf}"), format!("dense.{leaf}")],
                 ["embedding", leaf] => vec![format!("self_ent_encoder.seq_layers.0.{leaf}")],
@@ -81,10 +78,24 @@ fn in_body(path: &[&str], hyper_layer: impl Fn() -> Option<usize>) -> Vec<String
     }
 }
 
+/// Each of a ResNet's stages is a convolution, a pooling and two blocks, with two convolutions in each block.
+fn in_resnet(convolution: usize, leaf: &str) -> String {
+    let stage_start = 4 * (convolution / 5);
+    match (convolution % 5).checked_sub(1) {
+        None => format!("sequential.{stage_start}.{leaf}"),
+        Some(in_blocks) => {
+            let block = stage_start + 2 + in_blocks / 2;
+            let layer = 1 + 2 * (in_blocks % 2);
+            format!("sequential.{block}.layers.{layer}.{leaf}")
+        }
+    }
+}
+
 fn projection(layer: &str) -> String {
     if layer == "out" { "fc_out".into() } else { format!("fc_{}", &layer[..1]) }
 }
 
+/// The key of a head, or of a reward module's own layer.
 fn beside_body(path: &[&str]) -> Option<String> {
     Some(match *path {
         ["mean", leaf] => format!("action_model._continuous_distribution.mu.{leaf}"),
@@ -111,14 +122,14 @@ pub fn is_parameter(key: &str) -> bool {
 
 /// Each optimiser, with the modules whose parameters it numbers in turn.
 pub fn optimizers(
-    trainer_type: TrainerType,
+    trainer: PythonTrainer,
     shared_critic: bool,
 ) -> &'static [(&'static str, &'static [&'static str])] {
-    match trainer_type {
-        TrainerType::Ppo if shared_critic => &[("Optimizer:value_optimizer", &[POLICY])],
-        TrainerType::Ppo => &[("Optimizer:value_optimizer", &[POLICY, "Optimizer:critic"])],
-        TrainerType::Poca => &[("Optimizer:adam", &[POLICY, "Optimizer:critic"])],
-        TrainerType::Sac => &[
+    match trainer {
+        PythonTrainer::Ppo if shared_critic => &[("Optimizer:value_optimizer", &[POLICY])],
+        PythonTrainer::Ppo => &[("Optimizer:value_optimizer", &[POLICY, "Optimizer:critic"])],
+        PythonTrainer::Poca => &[("Optimizer:adam", &[POLICY, "Optimizer:critic"])],
+        PythonTrainer::Sac => &[
             ("Optimizer:policy_optimizer", &[POLICY]),
             ("Optimizer:value_optimizer", &["Optimizer:q_network", "Optimizer:value_network"]),
         ],

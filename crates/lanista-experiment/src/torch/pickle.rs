@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Result, bail};
+use super::error::{Error, Result};
 
 const MAX_OBJECTS: usize = 2_000_000;
 
@@ -39,7 +39,42 @@ struct Machine<'p> {
     memo: HashMap<usize, Id>,
 }
 
-const BROKEN: &str = "its pickle is cut short or damaged";
+/// The operations of the pickle format, by the names that Python's `pickletools` gives them.
+mod opcode {
+    pub const MARK: u8 = b'(';
+    pub const EMPTY_TUPLE: u8 = b')';
+    pub const STOP: u8 = b'.';
+    pub const BINFLOAT: u8 = b'G';
+    pub const BININT: u8 = b'J';
+    pub const BININT1: u8 = b'K';
+    pub const BININT2: u8 = b'M';
+    pub const NONE: u8 = b'N';
+    pub const BINPERSID: u8 = b'Q';
+    pub const REDUCE: u8 = b'R';
+    pub const BINUNICODE: u8 = b'X';
+    pub const EMPTY_LIST: u8 = b']';
+    pub const APPEND: u8 = b'a';
+    pub const BUILD: u8 = b'b';
+    pub const GLOBAL: u8 = b'c';
+    pub const APPENDS: u8 = b'e';
+    pub const BINGET: u8 = b'h';
+    pub const LONG_BINGET: u8 = b'j';
+    pub const BINPUT: u8 = b'q';
+    pub const LONG_BINPUT: u8 = b'r';
+    pub const SETITEM: u8 = b's';
+    pub const TUPLE: u8 = b't';
+    pub const SETITEMS: u8 = b'u';
+    pub const EMPTY_DICT: u8 = b'}';
+    pub const PROTO: u8 = 0x80;
+    pub const TUPLE1: u8 = 0x85;
+    pub const TUPLE2: u8 = 0x86;
+    pub const TUPLE3: u8 = 0x87;
+    pub const NEWTRUE: u8 = 0x88;
+    pub const NEWFALSE: u8 = 0x89;
+    pub const LONG1: u8 = 0x8a;
+}
+
+const BROKEN: Error = Error::Damaged("its pickle is cut short or damaged");
 
 impl<'p> Pickle<'p> {
     /// Reads the operations of protocol 2 that `torch.save` writes.
@@ -53,11 +88,11 @@ impl<'p> Pickle<'p> {
         };
         loop {
             match machine.take::<1>()? {
-                [b'.'] => return Ok(Pickle { root: machine.pop()?, objects: machine.objects }),
+                [opcode::STOP] => return Ok(Pickle { root: machine.pop()?, objects: machine.objects }),
                 [operation] => machine.run(operation)?,
             }
             if machine.objects.len().max(machine.stack.len()).max(machine.marks.len()) > MAX_OBJECTS {
-                bail!("its pickle has more than {MAX_OBJECTS} objects");
+                return Err(Error::TooLarge { limit: MAX_OBJECTS, things: "objects in its pickle" });
             }
         }
     }
@@ -86,54 +121,65 @@ impl<'p> Pickle<'p> {
 impl<'p> Machine<'p> {
     fn run(&mut self, operation: u8) -> Result<()> {
         let made = match operation {
-            0x80 => return self.take::<1>().map(drop),
-            b'(' => {
+            opcode::PROTO => return self.take::<1>().map(drop),
+            opcode::MARK => {
                 self.marks.push(self.stack.len());
                 return Ok(());
             }
-            b'q' | b'r' => {
-                let (key, top) = (self.number(operation == b'r')?, *self.stack.last().ok_or(BROKEN)?);
-                self.memo.insert(key, top);
+            opcode::BINPUT | opcode::LONG_BINPUT => {
+                let key = self.number(operation == opcode::LONG_BINPUT)?;
+                self.memo.insert(key, *self.stack.last().ok_or(BROKEN)?);
                 return Ok(());
             }
-            b'h' | b'j' => {
-                let key = self.number(operation == b'j')?;
+            opcode::BINGET | opcode::LONG_BINGET => {
+                let key = self.number(operation == opcode::LONG_BINGET)?;
                 self.stack.push(*self.memo.get(&key).ok_or(BROKEN)?);
                 return Ok(());
             }
-            b'a' => return self.last(1).and_then(|items| self.extend(items)),
-            b's' => return self.last(2).and_then(|items| self.extend(items)),
-            b'e' | b'u' => return self.marked().and_then(|items| self.extend(items)),
+            opcode::APPEND => return self.last(1).and_then(|items| self.extend(items)),
+            opcode::SETITEM => return self.last(2).and_then(|items| self.extend(items)),
+            opcode::APPENDS | opcode::SETITEMS => return self.marked().and_then(|items| self.extend(items)),
             // An object's attributes, which no tensor is among.
-            b'b' => return self.pop().map(drop),
-            b'N' => Object::None,
-            0x88 | 0x89 => Object::Int((operation == 0x88).into()),
-            b'K' => Object::Int(u8::from_le_bytes(self.take()?).into()),
-            b'M' => Object::Int(u16::from_le_bytes(self.take()?).into()),
-            b'J' => Object::Int(i32::from_le_bytes(self.take()?).into()),
-            0x8a => {
+            opcode::BUILD => return self.pop().map(drop),
+            opcode::NONE => Object::None,
+            opcode::NEWTRUE => Object::Int(1),
+            opcode::NEWFALSE => Object::Int(0),
+            opcode::BININT1 => Object::Int(u8::from_le_bytes(self.take()?).into()),
+            opcode::BININT2 => Object::Int(u16::from_le_bytes(self.take()?).into()),
+            opcode::BININT => Object::Int(i32::from_le_bytes(self.take()?).into()),
+            opcode::LONG1 => {
                 let len = self.number(false)?;
+                let highest_first = self.slice(len)?.iter().rev();
                 Object::Int(
-                    self.slice(len)?
-                        .iter()
-                        .rev()
-                        .fold(0, |value: i64, &byte| value.wrapping_shl(8) | i64::from(byte)),
+                    highest_first.fold(0, |value: i64, &byte| value.wrapping_shl(8) | i64::from(byte)),
                 )
             }
-            b'G' => Object::Float(f64::from_be_bytes(self.take()?)),
-            b'X' => Object::Text(str::from_utf8(self.number(true).and_then(|len| self.slice(len))?)?),
-            b'c' => Object::Global(self.line().and_then(|_module| self.line())?),
-            b'}' => Object::Dict(Vec::new()),
-            b']' | b')' => Object::List(Vec::new()),
-            b't' => Object::List(self.marked()?),
-            0x85..=0x87 => Object::List(self.last(usize::from(operation - 0x84))?),
-            b'Q' => Object::Persistent(self.pop()?),
-            b'R' => match (self.pop()?, self.pop().map(|callee| &self.objects[callee])?) {
-                (_, Object::Global("OrderedDict" | "defaultdict")) => Object::Dict(Vec::new()),
-                (arguments, &Object::Global(name)) => Object::Call(name, arguments),
-                _ => bail!("{BROKEN}"),
-            },
-            other => bail!("its pickle has the operation {other:#04x}, which no checkpoint needs"),
+            opcode::BINFLOAT => Object::Float(f64::from_be_bytes(self.take()?)),
+            opcode::BINUNICODE => {
+                let len = self.number(true)?;
+                Object::Text(self.text(len)?)
+            }
+            opcode::GLOBAL => {
+                let _module = self.line()?;
+                Object::Global(self.line()?)
+            }
+            opcode::EMPTY_DICT => Object::Dict(Vec::new()),
+            opcode::EMPTY_LIST | opcode::EMPTY_TUPLE => Object::List(Vec::new()),
+            opcode::TUPLE => Object::List(self.marked()?),
+            opcode::TUPLE1 => Object::List(self.last(1)?),
+            opcode::TUPLE2 => Object::List(self.last(2)?),
+            opcode::TUPLE3 => Object::List(self.last(3)?),
+            opcode::BINPERSID => Object::Persistent(self.pop()?),
+            opcode::REDUCE => {
+                let arguments = self.pop()?;
+                let callee = self.pop()?;
+                match self.objects[callee] {
+                    Object::Global("OrderedDict" | "defaultdict") => Object::Dict(Vec::new()),
+                    Object::Global(name) => Object::Call(name, arguments),
+                    _ => return Err(BROKEN),
+                }
+            }
+            other => return Err(Error::UnknownOperation(other)),
         };
         self.stack.push(self.objects.len());
         self.objects.push(made);
@@ -141,24 +187,29 @@ impl<'p> Machine<'p> {
     }
 
     fn slice(&mut self, len: usize) -> Result<&'p [u8]> {
-        Ok(self.bytes.split_off(..len).ok_or(BROKEN)?)
+        self.bytes.split_off(..len).ok_or(BROKEN)
+    }
+
+    fn text(&mut self, len: usize) -> Result<&'p str> {
+        str::from_utf8(self.slice(len)?).map_err(|_| BROKEN)
     }
 
     fn take<const N: usize>(&mut self) -> Result<[u8; N]> {
-        Ok(self.slice(N)?.try_into()?)
+        self.slice(N)?.try_into().map_err(|_| BROKEN)
     }
 
+    /// An unsigned number of one byte or, if `long`, of four.
     fn number(&mut self, long: bool) -> Result<usize> {
         Ok(if long { u32::from_le_bytes(self.take()?) as usize } else { self.take::<1>()?[0].into() })
     }
 
     fn line(&mut self) -> Result<&'p str> {
         let len = self.bytes.iter().position(|&byte| byte == b'\n').ok_or(BROKEN)?;
-        Ok(str::from_utf8(&self.slice(len + 1)?[..len])?)
+        Ok(&self.text(len + 1)?[..len])
     }
 
     fn pop(&mut self) -> Result<Id> {
-        Ok(self.stack.pop().ok_or(BROKEN)?)
+        self.stack.pop().ok_or(BROKEN)
     }
 
     fn last(&mut self, count: usize) -> Result<Vec<Id>> {
@@ -177,7 +228,7 @@ impl<'p> Machine<'p> {
             Object::Dict(entries) => {
                 entries.extend(items.as_chunks().0.iter().map(|&[key, value]| (key, value)))
             }
-            _ => bail!("{BROKEN}"),
+            _ => return Err(BROKEN),
         }
         Ok(())
     }

@@ -1,68 +1,78 @@
-//! `lanista inspect`: what a model, checkpoint or recording holds.
+//! `lanista inspect`: what a run, checkpoint, model or recording holds.
 
 use std::path::Path;
 
+use lanista_experiment::locate::Target;
+use lanista_experiment::models;
 use lanista_onnx::Model;
-use lanista_rl::{BehaviorSpec, Status};
+use lanista_rl::{BehaviorSpec, Sensor, Status};
 use lanista_unity::{ImageOrder, Package};
 
-use super::export::MAX_MODEL;
 use crate::cli::Inspect;
-use crate::results::checkpoint;
+use crate::results::{checkpoint, python};
 use crate::torch::Archive;
-use crate::{Result, bail, files, recordings};
+use crate::{Result, console, files, recordings};
 
 /// One for each way in which packages load models.
 const PACKAGES: [Package; 5] =
     [Package(1, 0, 8), Package(1, 9, 1), Package(2, 0, 1), Package(3, 0, 0), Package::CURRENT];
 
 pub fn run(flags: &Inspect) -> Result<String> {
-    let path = &flags.file;
-    let lines = match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "onnx" => {
-            let model = Model::from_bytes(files::read(path, MAX_MODEL)?)
-                .map_err(|cause| format!("{}: {cause}", path.display()))?;
-            if model.graph.outputs.is_empty() {
-                bail!("{} is not an ONNX model: it has no outputs", path.display());
-            }
-            describe_model(&model, flags, flags.package)
+    if files::has_extension(&flags.name, "demo") && !flags.name.is_dir() {
+        return Ok(describe_demo(&flags.name)?.join("\n"));
+    }
+    let target = Target::find(&flags.name, &flags.results_dir)?;
+    if let Target::Model(path) = &target {
+        let mut lines = describe_model(&models::read(path)?, flags, flags.package);
+        // A model is described whether or not its checkpoint is still there.
+        if let Ok(sources) = target.checkpoints() {
+            lines.extend(
+                sources.by_behavior.values().map(|source| format!("exported from {}", shown(source))),
+            );
         }
-        checkpoint::EXTENSION => describe_checkpoint(path, flags)?,
-        "pt" => describe_pythons(path)?,
-        "demo" => describe_demo(path)?,
-        _ => bail!("{} is not a .onnx, .{}, .pt or .demo file", path.display(), checkpoint::EXTENSION),
-    };
-    Ok(lines.join("\n"))
+        return Ok(lines.join("\n"));
+    }
+    let mut descriptions = Vec::new();
+    for path in target.checkpoints()?.by_behavior.values() {
+        let lines =
+            if python::is_checkpoint(path) { describe_pt(path)? } else { describe_checkpoint(path, flags)? };
+        descriptions.push(format!("{}\n{}", shown(path), lines.join("\n")));
+    }
+    Ok(descriptions.join("\n\n"))
+}
+
+fn shown(path: &Path) -> String {
+    console::one_line(&path.display().to_string())
 }
 
 fn describe_model(model: &Model, flags: &Inspect, package: Option<Package>) -> Vec<String> {
+    let is_interface =
+        |line: &str| ["producer ", "opset ", "input ", "output "].iter().any(|start| line.starts_with(start));
     let text = model.to_string();
-    let is_interface = |line: &&str| {
-        flags.nodes
-            || ["producer ", "opset ", "input ", "output "].iter().any(|start| line.starts_with(start))
-    };
-    let mut lines: Vec<String> = text.lines().filter(is_interface).map(str::to_owned).collect();
+    let mut lines: Vec<String> =
+        text.lines().filter(|line| flags.nodes || is_interface(line)).map(str::to_owned).collect();
     for package in package.map_or(PACKAGES.to_vec(), |package| vec![package]) {
         let problems = lanista_unity::check(model, package);
-        lines.push(format!(
-            "package {package}: {}",
-            if problems.is_empty() { "breaks no known rule" } else { "would trip on" }
-        ));
+        let verdict = if problems.is_empty() { "breaks no known rule" } else { "would trip on" };
+        lines.push(format!("package {package}: {verdict}"));
         lines.extend(problems.iter().map(|problem| format!("  {problem}")));
     }
     lines
 }
 
 fn describe_spec(spec: &BehaviorSpec) -> Vec<String> {
-    let sensors = spec.sensors.iter().enumerate().map(|(index, sensor)| {
-        format!("{}: {}{}", sensor.describe(index), sensor.kind, if sensor.goal { ", a goal" } else { "" })
-    });
-    sensors.chain([format!("actions: {}", spec.actions)]).collect()
+    let mut lines = Vec::new();
+    for (index, sensor) in spec.sensors.iter().enumerate() {
+        let role = if sensor.goal { ", a goal" } else { "" };
+        lines.push(format!("{}: {}{role}", sensor.describe(index), sensor.kind));
+    }
+    lines.push(format!("actions: {}", spec.actions));
+    lines
 }
 
 fn describe_checkpoint(path: &Path, flags: &Inspect) -> Result<Vec<String>> {
     let (header, state) = checkpoint::read(path)?;
-    let (progress, package) = (&header.progress, flags.package.unwrap_or(header.package));
+    let progress = &header.progress;
     let mut lines = vec![
         format!(
             "behaviour {:?}, trained by {:?} with package {}",
@@ -73,21 +83,17 @@ fn describe_checkpoint(path: &Path, flags: &Inspect) -> Result<Vec<String>> {
             progress.step, progress.cadence.optimizer_steps, progress.seed as i32
         ),
     ];
-    lines.extend(progress.smoothed_return.map(|score| format!("smoothed return {:.3}", score.value)));
-    lines.extend(
-        progress
-            .league
-            .as_ref()
-            .map(|league| format!("ELO {:.1}, with {} snapshots", league.elo, header.snapshots)),
-    );
-    lines.extend(
-        header
-            .course
-            .lessons
-            .iter()
-            .map(|(name, (lesson, _))| format!("parameter {name:?} in lesson {lesson}")),
-    );
+    if let Some(score) = progress.smoothed_return {
+        lines.push(format!("smoothed return {:.3}", score.value));
+    }
+    if let Some(league) = &progress.league {
+        lines.push(format!("ELO {:.1}, with {} snapshots", league.elo, header.snapshots));
+    }
+    for (name, (lesson, _)) in &header.course.lessons {
+        lines.push(format!("parameter {name:?} in lesson {lesson}"));
+    }
     lines.extend(describe_spec(&header.spec));
+    let package = flags.package.unwrap_or(header.package);
     match lanista_unity::export(&state.model, &state.weights, package) {
         Ok(model) => lines.extend(describe_model(&model, flags, Some(package))),
         Err(cause) => lines.push(cause.to_string()),
@@ -95,17 +101,21 @@ fn describe_checkpoint(path: &Path, flags: &Inspect) -> Result<Vec<String>> {
     Ok(lines)
 }
 
-fn describe_pythons(path: &Path) -> Result<Vec<String>> {
+fn describe_pt(path: &Path) -> Result<Vec<String>> {
     let archive = Archive::open(path)?;
     let mut lines = vec![format!(
         "a checkpoint of mlagents-learn, trained by {:?}, at step {}",
-        archive.trainer_type(),
+        archive.trainer(),
         archive.step()?
     )];
-    lines.extend(describe_spec(&BehaviorSpec {
-        sensors: archive.evident_sensors().unwrap_or_default(),
-        actions: archive.actions(),
-    }));
+    let sensors = match archive.sensors() {
+        Ok(sensors) => sensors,
+        Err(cause) => {
+            lines.push(cause.to_string());
+            archive.sensor_kinds().unwrap_or_default().into_iter().map(Sensor::new).collect()
+        }
+    };
+    lines.extend(describe_spec(&BehaviorSpec { sensors, actions: archive.actions() }));
     lines.push(serde_saphyr::to_string(&serde_json::json!({"network_settings": archive.network()?}))?);
     Ok(lines)
 }
@@ -120,10 +130,9 @@ fn describe_demo(path: &Path) -> Result<Vec<String>> {
         demo.behavior,
         returns.len()
     )];
-    lines.extend(
-        (!returns.is_empty())
-            .then(|| format!("mean return {:.3}", returns.iter().sum::<f32>() / returns.len() as f32)),
-    );
+    if !returns.is_empty() {
+        lines.push(format!("mean return {:.3}", returns.iter().sum::<f32>() / returns.len() as f32));
+    }
     lines.extend(describe_spec(&demo.spec));
     Ok(lines)
 }

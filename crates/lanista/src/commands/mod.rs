@@ -13,7 +13,6 @@ use lanista_parallel::Mpi;
 use lanista_rl::Ranks;
 use lanista_unity::Unity;
 
-pub use self::export::parse_sensor;
 use crate::cli::{Cli, Command, Demo, Learn};
 use crate::config::{self, Config};
 use crate::results::layout;
@@ -112,8 +111,8 @@ fn own_config(typed: Config, flags: &Learn, ranks: Option<&Ranks>) -> Result<Con
 
 fn demo(flags: &Demo) -> Result<()> {
     let mut config = Config::parse(DEMO_CONFIG.as_bytes(), false).0?;
-    (config.checkpoint_settings.results_dir, config.env_settings.seed) =
-        (flags.results_dir.clone(), flags.seed);
+    config.checkpoint_settings.results_dir = flags.results_dir.clone();
+    config.env_settings.seed = flags.seed;
     let orders =
         Orders { flags: &flags.training, resume_from: Default::default(), image_order: None, ranks: None };
     training::train(config, orders, |seed, _| Ok(Box::new(game::demo(seed))))

@@ -3,6 +3,7 @@
 //! `GAME` is a name, and then any of these options, each as `,option=number`:
 //! - `values`: the length of the vector sensor in the game `line`.
 //! - `late`: the exchange at which `line` gains a second behaviour, `Late`.
+//! - `endless`: how many more agents `line` has, whose episodes never end.
 //! - `crash`: the exchange at which the player ends without a word.
 
 use std::collections::BTreeMap;
@@ -29,8 +30,10 @@ fn main() -> Result<(), Cause> {
         options.insert(option.to_owned(), number.parse()?);
     }
     let values = options.get("values").copied().unwrap_or(8);
+    let endless = options.get("endless").copied().unwrap_or(0);
+    let stuck = Line { step_size: 0.0, ..line("Line", values) };
     lanista_unity::play(port, |seed| Scripted {
-        playground: built_in(game, values, seed),
+        playground: built_in(game, values, seed).with(endless, stuck),
         options,
         exchanges: 0,
     })
@@ -43,6 +46,7 @@ fn built_in(game: &str, values: usize, seed: i32) -> Playground {
         "pendulum" => playground.with(16, Pendulum::default()),
         "corridor" => playground.with(16, Corridor::default()),
         "teams" => playground.with(4, team(0)).with(4, team(1)),
+        "empty" => playground,
         "line" => playground.with(8, line("Line", values)),
         other => panic!("there is no game {other:?}"),
     }

@@ -31,7 +31,10 @@ fn init_writes_a_config_that_trains_and_never_overwrites_one() {
         output(project.playing("init new.yaml", game), 0);
         let written = std::fs::read_to_string(project.path("new.yaml")).unwrap();
         assert!(written.contains(trainer), "{written}");
-        let text = output(project.playing("learn new.yaml --stop-after=100ms", game), 0);
+        assert!(!output(project.command("check new.yaml"), 0).contains("WARNING"));
+        let brief = written.replace("max_steps: 2000000", "max_steps: 14000");
+        project.configure(&brief.replace("self_play: {}", "self_play: {team_change: 7000}"));
+        let text = output(project.playing("learn config.yaml --seed=1", game), 0);
         assert!(text.contains("Exported") && !text.contains("WARNING"), "{text}");
     }
 }

@@ -1,16 +1,19 @@
 //! Configuration files as people write and save them.
 
+use std::path::PathBuf;
+
 use lanista_experiment::config::Config;
 use serde_json::{Value, json};
 
-use crate::{Project, SMALL, output, shared_configs};
+use crate::{Project, output, own_configs, shared_configs};
 
 fn parse(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
     Config::parse(bytes.as_ref(), false).0.map_err(|problem| problem.to_string())
 }
 
 #[test]
-fn typed_configs_give_their_listed_results() {
+#[ignore = "needs ../shared/data"]
+fn shared_data_typed_configs_give_their_listed_results() {
     let result = |name: &str| -> (Value, &[&str]) {
         match name {
             "bom-utf8" | "utf16le" => (json!({"/trainer_type": "ppo"}), &[]),
@@ -44,8 +47,8 @@ fn typed_configs_give_their_listed_results() {
         }
     };
     for path in shared_configs("typed-configs") {
-        let ((values, words), project) =
-            (result(path.file_stem().unwrap().to_str().unwrap()), Project::new(""));
+        let (values, words) = result(path.file_stem().unwrap().to_str().unwrap());
+        let project = Project::new("");
         std::fs::copy(&path, project.path("config.yaml")).unwrap();
         let text = output(project.command("check config.yaml"), values.is_null().into());
         assert!(words.iter().all(|words| text.contains(words)), "{text}");
@@ -60,12 +63,23 @@ fn typed_configs_give_their_listed_results() {
 
 #[test]
 fn a_config_means_the_same_however_it_is_saved() {
+    assert_same_however_saved(own_configs());
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
+fn shared_data_configs_mean_the_same_however_they_are_saved() {
+    assert_same_however_saved(shared_configs("configs"));
+}
+
+fn assert_same_however_saved(paths: Vec<PathBuf>) {
     let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
         format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
     };
-    let official = shared_configs("configs").into_iter().map(|path| std::fs::read_to_string(path).unwrap());
-    for clean in official.chain([SMALL.to_owned()]) {
-        let (config, windows) = (parse(&clean).unwrap(), clean.replace('\n', "\r\n"));
+    for path in paths {
+        let clean = std::fs::read_to_string(path).unwrap();
+        let config = parse(&clean).unwrap();
+        let windows = clean.replace('\n', "\r\n");
         let forms: [Vec<u8>; 11] = [
             format!("\u{feff}{windows}").into(),
             utf16(&windows, u16::to_le_bytes),

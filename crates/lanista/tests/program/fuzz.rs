@@ -1,5 +1,5 @@
-//! Seeded mutation of whole inputs, for every parser written here. `LANISTA_FUZZ_SECONDS` replaces the fixed count
-//! of cases with a time. A target repairs checksums, so that mutations reach the code behind them.
+//! Seeded mutation of whole inputs, for every parser written here. `LANISTA_FUZZ_SECONDS` adds that much time
+//! to the fixed count of cases. A target repairs checksums, so that mutations reach the code behind them.
 
 use std::io::{Cursor, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,6 +16,7 @@ use lanista_unity::{Conversation, ImageOrder, Package, demo::Demo};
 use prost::Message;
 use rand::{RngExt, SeedableRng};
 
+use crate::config_advice::TAGGED_DUMP;
 use crate::{Project, SMALL, effort, fixture, shared_configs, walk};
 
 const WORDS: &[&[u8]] = &[
@@ -43,8 +44,8 @@ const WORDS: &[&[u8]] = &[
 
 fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
     let at = random.random_range(0..=bytes.len());
-    let (span, word) =
-        (at..bytes.len().min(at + random.random_range(0..24)), WORDS[random.random_range(0..WORDS.len())]);
+    let span = at..bytes.len().min(at + random.random_range(0..24));
+    let word = WORDS[random.random_range(0..WORDS.len())];
     let digit =
         bytes[at..].iter().position(u8::is_ascii_digit).map_or(at..at, |offset| at + offset..at + offset + 1);
     let (range, new) = match random.random_range(0..8) {
@@ -61,12 +62,16 @@ fn mutate(bytes: &mut Vec<u8>, random: &mut Random) {
 
 /// `accepts` must take every seed, must take some mutations and refuse others, and must never panic.
 fn fuzz(seeds: &[Vec<u8>], accepts: impl Fn(&[u8]) -> bool) {
-    assert!(seeds.iter().all(|seed| accepts(seed)));
-    let (seconds, start, mut outcomes) = (effort("LANISTA_FUZZ_SECONDS", 0), Instant::now(), [0; 2]);
+    assert!(!seeds.is_empty() && seeds.iter().all(|seed| accepts(seed)));
+    let seconds = effort("LANISTA_FUZZ_SECONDS", 0);
+    let start = Instant::now();
+    let mut outcomes = [0; 2];
     for case in (0..).take_while(|&case| case < 2000 || start.elapsed().as_secs() < seconds) {
         let random = &mut Random::seed_from_u64(case);
         let mut bytes = seeds[random.random_range(0..seeds.len())].clone();
-        (0..random.random_range(1..4)).for_each(|_| mutate(&mut bytes, random));
+        for _ in 0..random.random_range(1..4) {
+            mutate(&mut bytes, random);
+        }
         let accepted =
             catch_unwind(AssertUnwindSafe(|| accepts(&bytes))).unwrap_or_else(|_| panic!("case {case}"));
         outcomes[usize::from(accepted)] += 1;
@@ -93,9 +98,22 @@ fn every_sensor() -> BehaviorSpec {
 
 #[test]
 fn yaml() {
+    let mut seeds = stored("yaml");
+    seeds.push(SMALL.into());
+    seeds.push(TAGGED_DUMP.into());
+    seeds.push("default:\n  trainer: ppo\n  use_recurrent: true\nA:\n  batch_size: 64\n".into());
+    fuzz_configs(&seeds);
+}
+
+#[test]
+#[ignore = "needs ../shared/data"]
+fn shared_data_yaml() {
     let official = shared_configs("configs").into_iter().map(|path| std::fs::read(path).unwrap());
-    let old = b"default:\n  trainer: ppo\n  use_recurrent: true\nA:\n  batch_size: 64\n".to_vec();
-    fuzz(&official.chain(stored("yaml")).chain([SMALL.into(), old]).collect::<Vec<_>>(), |bytes| {
+    fuzz_configs(&official.collect::<Vec<_>>());
+}
+
+fn fuzz_configs(seeds: &[Vec<u8>]) {
+    fuzz(seeds, |bytes| {
         Config::parse(bytes, false)
             .0
             .is_ok_and(|config| config.parameters(1).len() < 99 && config.to_yaml().is_ok())
@@ -118,13 +136,13 @@ fn recordings() {
 #[test]
 fn protocol() {
     let mut team = Team::new("B", 0, Arc::new(every_sensor()));
-    team.observations
-        .columns
-        .iter_mut()
-        .zip([2, 12, 2])
-        .for_each(|(column, count)| column.push(&vec![0.5; count]));
+    for (column, count) in team.observations.columns.iter_mut().zip([2, 12, 2]) {
+        column.push(&vec![0.5; count]);
+    }
     team.push(Record { group: 1, ..Record::default() }, None);
-    let (plain, mut png, brain) = (AgentInfo::of(&team, 0), Vec::new(), Brain::of(&team));
+    let plain = AgentInfo::of(&team, 0);
+    let brain = Brain::of(&team);
+    let mut png = Vec::new();
     let mut encoder = png::Encoder::new(&mut png, 2, 2);
     encoder.set_color(png::ColorType::Rgb);
     encoder.write_header().unwrap().write_image_data(&[7; 12]).unwrap();
@@ -139,10 +157,9 @@ fn protocol() {
     let agents =
         vec![AgentsEntry { key: brain.name.clone(), list: AgentList { agents: vec![plain, compressed] } }];
     let step = Some(StepOutput { agents, side_channel: statistic[..].into() });
-    let (communication_version, package_version) = ("1.5.0".into(), "4.0.1".into());
     let hello = Some(UnityHello {
-        communication_version,
-        package_version,
+        communication_version: "1.5.0".into(),
+        package_version: "4.0.1".into(),
         capabilities: Some(Capabilities::ALL),
         brains: vec![brain],
     });
@@ -155,9 +172,9 @@ fn protocol() {
         };
         let mut step = Step::default();
         [message.clone(), clean.clone(), message].into_iter().all(|message| {
-            step.teams.iter_mut().for_each(|team| {
-                team.actions = vec![0.0; team.spec.actions.columns() * team.decisions().count()]
-            });
+            for team in &mut step.teams {
+                team.actions = vec![0.0; team.spec.actions.columns() * team.decisions().count()];
+            }
             conversation.answer(&step);
             step.clear();
             conversation.hear(message, &mut step).is_ok()
@@ -167,9 +184,10 @@ fn protocol() {
 
 #[test]
 fn pickles() {
-    let mut zip = zip::ZipArchive::new(Cursor::new(stored("pt").remove(0))).unwrap();
+    let mut zip = zip::ZipArchive::new(Cursor::new(std::fs::read(fixture("reference.pt")).unwrap())).unwrap();
     let read = |index| {
-        let (mut entry, mut bytes) = (zip.by_index(index).ok()?, Vec::new());
+        let mut entry = zip.by_index(index).ok()?;
+        let mut bytes = Vec::new();
         entry.read_to_end(&mut bytes).unwrap();
         Some((entry.name().unwrap().into_owned(), bytes))
     };
@@ -186,10 +204,8 @@ fn pickles() {
             zip.write_all(bytes).unwrap();
         }
         let Ok(archive) = Archive::parse(zip.finish().unwrap().into_inner()) else { return false };
-        let spec = BehaviorSpec {
-            sensors: archive.evident_sensors().unwrap_or_default(),
-            actions: archive.actions(),
-        };
+        let spec =
+            BehaviorSpec { sensors: archive.sensors().unwrap_or_default(), actions: archive.actions() };
         archive
             .spec(&spec)
             .and_then(|spec| archive.import(spec, archive.settings(&Default::default())?))
@@ -200,16 +216,15 @@ fn pickles() {
 #[test]
 fn checkpoints() {
     let file = stored("safetensors").remove(0);
-    let (metadata, tensors) = (
-        safetensors::SafeTensors::read_metadata(&file).unwrap().1,
-        safetensors::SafeTensors::deserialize(&file).unwrap(),
-    );
-    let (entries, mut tensors) = (metadata.metadata().clone().unwrap(), tensors.tensors());
+    let (_, metadata) = safetensors::SafeTensors::read_metadata(&file).unwrap();
+    let entries = metadata.metadata().clone().unwrap();
+    let mut tensors = safetensors::SafeTensors::deserialize(&file).unwrap().tensors();
     tensors.sort_by(|a, b| a.0.cmp(&b.0));
     let data: Vec<u8> =
         tensors.iter().flat_map(|(name, view)| [name.as_bytes(), view.data()].concat()).collect();
     fuzz(&[entries["state"].clone().into()], |bytes| {
-        let (state, mut entries) = (String::from_utf8_lossy(bytes).into_owned(), entries.clone());
+        let state = String::from_utf8_lossy(bytes).into_owned();
+        let mut entries = entries.clone();
         let checksum = format!("{:08x}", crc32c::crc32c_append(crc32c::crc32c(state.as_bytes()), &data));
         entries.extend([("state".into(), state), ("checksum".into(), checksum)]);
         let decoded = checkpoint::decode(&safetensors::serialize(tensors.clone(), Some(entries)).unwrap());
@@ -239,7 +254,8 @@ fn models() {
 
 #[test]
 fn event_files() {
-    let (project, mut statistics) = (Project::new(""), lanista_rl::Statistics::default());
+    let project = Project::new("");
+    let mut statistics = lanista_rl::Statistics::default();
     statistics.add("Reward", 1.0);
     std::fs::create_dir(project.path("events")).unwrap();
     events::EventWriter::create(&project.path("events"), 0, "text").unwrap().add(1, &statistics).unwrap();

@@ -2,13 +2,18 @@
 
 mod checkpoints;
 mod commands;
+mod config_advice;
 mod configs;
 mod devices;
+mod eval;
+mod export;
 mod fuzz;
 mod history;
 mod kills;
+mod naming;
 mod official;
 mod ranks;
+mod report;
 mod runs;
 mod sequences;
 
@@ -142,6 +147,13 @@ fn walk(path: &Path) -> Vec<PathBuf> {
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/program/fixtures").join(name)
+}
+
+/// Configurations of our own, which between them use every trainer and every group of settings.
+fn own_configs() -> Vec<PathBuf> {
+    let paths = walk(&fixture("configs"));
+    assert!(!paths.is_empty());
+    paths
 }
 
 /// The YAML files under a folder of the shared data, which must be beside the project.
