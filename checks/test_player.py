@@ -138,7 +138,8 @@ def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files
         "keep_checkpoints": 1,
         "network_settings": {"hidden_units": 16},
     }
-    first = command(tmp_path, "--scene", "SoccerTwos", parameters=lessons, max_steps=1200, **settings)
+    rated = {**settings, "self_play": {"initial_elo": 1500}}
+    first = command(tmp_path, "--scene", "SoccerTwos", parameters=lessons, max_steps=1200, **rated)
     python_trainer = [REFERENCE / "bin" / "mlagents-learn", *first[1:]]
     subprocess.run(python_trainer, cwd=tmp_path, check=True, capture_output=True)
     results = tmp_path / "results" / "ppo"
@@ -152,7 +153,10 @@ def test_a_run_of_the_reference_is_resumed_with_its_lesson_and_elo_and_its_files
         output = lanista(*again, cwd=tmp_path)
         assert f"Resuming training from step {status['final_checkpoint']['steps']}." in output and "'Low'" not in output
         if steps == 1200:
-            assert f"ELO {status['elo']:.1f}" in lanista("inspect", results / "SoccerTwos" / "best.safetensors")
+            assert before == {path: path.read_bytes() for path in before}, "no step was trained"
+    # Each game moves the rating by less than one point, and a new league would start at 1200.
+    elo = float(lanista("inspect", results / "SoccerTwos").split("ELO ")[1].split(",")[0])
+    assert abs(elo - status["elo"]) < 100 < status["elo"] - 1200
     for path, content in before.items():
         assert content in [
             kept.read_bytes() for kept in (path, results / "before_lanista" / path.name) if kept.exists()

@@ -12,8 +12,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use lanista_games::{Line, Pendulum, Playground};
+use lanista_rl::buffers::Recordings;
+use lanista_rl::env::{AgentId, BehaviorSpec, Sampler, Step};
+use lanista_rl::rollout::{Totals, Trajectory};
+use lanista_rl::run::{BehaviorBuilder, BehaviorSetup, Observer, RunOptions};
 use lanista_rl::settings::Settings;
-use lanista_rl::*;
+use lanista_rl::state::State;
+use lanista_rl::{Cause, Environment, Run};
 use lanista_unity::{Unity, UnityOptions};
 use serde::Deserialize;
 use serde_json::json;
@@ -60,45 +65,55 @@ fn main() -> Result<(), Cause> {
     }
 }
 
-struct Coach(Scene, Vec<f64>);
-
-impl Hooks for Coach {
-    fn begin(&mut self, _: &str, spec: &BehaviorSpec) -> Result<Recruit, Cause> {
-        // Imitation costs the same whatever was recorded.
-        let steps = 1000;
-        let mut still = Trajectory::new(spec, AgentId::default());
-        (still.rewards, still.actions) = (vec![0.0; steps], vec![0.0; steps * spec.actions.columns()]);
-        still.allowed = vec![true; steps * spec.actions.choices()];
-        let signals = &self.0.settings.reward_signals;
-        let imitates = signals.gail.is_some() || self.0.settings.behavioral_cloning.is_some();
-        for (column, sensor) in still.observations.columns.iter_mut().zip(&spec.sensors).filter(|_| imitates)
-        {
-            (0..=steps).for_each(|_| column.push(&vec![1.0; sensor.kind.count()]));
+impl BehaviorBuilder for Scene {
+    fn build(&mut self, _: &str, spec: &BehaviorSpec) -> Result<BehaviorSetup, Cause> {
+        let mut setup = BehaviorSetup::from(State::new(spec.clone(), self.settings.clone(), self.seed)?);
+        if self.settings.reward_signals.gail.is_some() || self.settings.behavioral_cloning.is_some() {
+            let recorded = vec![Arc::new(standing_still(spec)?.into())];
+            setup.recordings = Recordings { cloning: recorded.clone(), gail: recorded };
         }
-        let recorded = Vec::from_iter(imitates.then(|| Arc::new(still.into())));
-        let recordings = Recordings { cloning: recorded.clone(), gail: recorded };
-        Ok(Recruit { recordings, ..State::new(spec.clone(), self.0.settings.clone(), self.0.seed)?.into() })
-    }
-
-    fn episode(&mut self, _: &str, totals: Totals) {
-        self.1.push(totals.reward);
+        Ok(setup)
     }
 }
 
-fn train(scene: Scene) -> Result<(), Cause> {
-    let (start, mut run, mut game) = (Instant::now(), Run::new(RunOptions::default()), scene.game());
-    let mut coach = Coach(scene, Vec::new());
-    while !run.is_finished() {
-        run.advance(&mut game, &mut coach)?;
+/// Imitation costs the same whatever was recorded.
+fn standing_still(spec: &BehaviorSpec) -> Result<Trajectory, Cause> {
+    let steps = 1000;
+    let mut still = Trajectory {
+        rewards: vec![0.0; steps],
+        actions: vec![0.0; steps * spec.actions.columns()],
+        allowed: vec![true; steps * spec.actions.choices()],
+        ..Trajectory::new(spec, AgentId::default())
+    };
+    for (column, sensor) in still.observations.columns.iter_mut().zip(&spec.sensors) {
+        for _ in 0..=steps {
+            column.push(&vec![1.0; sensor.kind.count()])?;
+        }
     }
-    run.finish()?;
-    let (seconds, progress) = (start.elapsed().as_secs_f64(), run.trainers()[0].progress());
-    let last = &coach.1[coach.1.len().saturating_sub(JUDGED * coach.0.areas)..];
+    Ok(still)
+}
+
+struct Returns(Vec<f64>);
+
+impl Observer for Returns {
+    fn episode(&mut self, _: &str, totals: Totals) {
+        self.0.push(totals.reward);
+    }
+}
+
+fn train(mut scene: Scene) -> Result<(), Cause> {
+    let start = Instant::now();
+    let mut returns = Returns(Vec::new());
+    let mut run = Run::new(RunOptions::default())?;
+    run.complete(&mut scene.game(), &mut scene, &mut returns)?;
+    let seconds = start.elapsed().as_secs_f64();
+    let progress = run.behaviors()[0].progress();
+    let last = &returns.0[returns.0.len().saturating_sub(JUDGED * scene.areas)..];
     let figures = json!({
         "seconds": seconds,
         "waited_for_learning": run.timings().learning.as_secs_f64(),
         "steps": progress.step,
-        "gradient_steps": progress.cadence.optimizer_steps,
+        "gradient_steps": progress.optimizer_steps,
         "return": last.iter().sum::<f64>() / last.len() as f64,
     });
     Ok(writeln!(std::io::stdout(), "{figures}")?)
@@ -129,7 +144,8 @@ impl Environment for Timed<'_> {
 }
 
 fn play(port: u16, scene: Scene) -> Result<(), Cause> {
-    let (mut waits, pause) = (Vec::new(), Duration::from_secs_f64(scene.step_ms / 1e3));
+    let mut waits = Vec::new();
+    let pause = Duration::from_secs_f64(scene.step_ms / 1e3);
     lanista_unity::play(port, |_| Timed {
         game: scene.game(),
         pause,
@@ -144,7 +160,8 @@ fn play(port: u16, scene: Scene) -> Result<(), Cause> {
 
 fn answer(port: u16, steps: usize) -> Result<(), Cause> {
     let mut unity = Unity::start(UnityOptions { port, ..UnityOptions::default() })?;
-    let (mut step, mut decisions) = (Step::default(), 0);
+    let mut step = Step::default();
+    let mut decisions = 0;
     while decisions < steps {
         step.clear();
         unity.observe(&mut step)?;

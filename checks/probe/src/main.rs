@@ -8,12 +8,18 @@ use std::sync::Arc;
 
 use lanista_device::Executor;
 use lanista_experiment::config::Config;
+use lanista_experiment::restore;
 use lanista_experiment::results::checkpoint;
-use lanista_experiment::{Result, restore};
 use lanista_graph::{NoiseKey, Weights};
-use lanista_rl::*;
+use lanista_rl::buffers::{Experience, Recordings, Sample, Sequences};
+use lanista_rl::env::{AgentId, BehaviorSpec, Observations, Record, Status, Team};
+use lanista_rl::learner::{Learner, Resources};
+use lanista_rl::rollout::{Inference, Mates, Totals, Trajectory};
+use lanista_rl::state::State;
 use serde::Deserialize;
 use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, lanista_rl::Cause>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -85,7 +91,9 @@ impl Source {
 fn observations(spec: &BehaviorSpec, numbers: &[Vec<f32>]) -> Observations {
     let mut observations = Observations::new(spec);
     for ((column, sensor), numbers) in observations.columns.iter_mut().zip(&spec.sensors).zip(numbers) {
-        numbers.chunks(sensor.kind.count()).for_each(|row| column.push(row));
+        for row in numbers.chunks(sensor.kind.count()) {
+            column.push(row).expect("the checks send whole rows");
+        }
     }
     observations
 }
@@ -97,18 +105,16 @@ fn tensors(weights: &Weights) -> BTreeMap<&str, &[f32]> {
 impl Written {
     fn parse(self, spec: &BehaviorSpec) -> Trajectory {
         let Written { actions, log_probabilities, allowed, rewards, memories, ending, outlived, .. } = self;
-        let (own, others) =
-            (observations(spec, &self.observations), observations(spec, &self.mate_observations));
         let mates = Mates {
             ends: self.mate_ends,
-            observations: others,
+            observations: observations(spec, &self.mate_observations),
             actions: self.mate_actions,
             rewards: self.mate_rewards,
         };
-        let (agent, totals) = (AgentId::default(), Totals { outlived, ..Totals::default() });
+        let totals = Totals { outlived, ..Totals::default() };
         Trajectory {
-            agent,
-            observations: own,
+            agent: AgentId::default(),
+            observations: observations(spec, &self.observations),
             actions,
             log_probabilities,
             allowed,
@@ -122,13 +128,15 @@ impl Written {
 }
 
 fn act(saved: State, numbers: &[Vec<f32>], allowed: Vec<bool>, memories: &[Vec<f32>]) -> Result<Value> {
-    let (spec, mut settings) = (saved.model.spec.clone(), saved.model.settings.clone());
+    let spec = saved.model.spec().clone();
+    let mut settings = saved.model.settings.clone();
     settings.network_settings.deterministic = true;
     let mut state = State::new(spec.clone(), settings, 0)?;
     state.inherit(saved, false)?;
-    let (records, observations) = (vec![Record::default(); memories.len()], observations(&spec, numbers));
+    let records = vec![Record::default(); memories.len()];
+    let observations = observations(&spec, numbers);
     let team = Team { records, observations, allowed, ..Team::new("B", 0, Arc::new(spec)) };
-    let mut acting = Acting::new(&state.model)?;
+    let mut acting = Inference::new(&state.model.policy)?;
     let decided =
         acting.decide(&team, memories.iter().map(Vec::as_slice), &state.weights, NoiseKey::default())?;
     Ok(json!({"actions": decided.for_game, "memories": decided.memories}))
@@ -140,43 +148,45 @@ fn learn(
     recordings: Vec<Written>,
     noise: [&[f32]; 2],
 ) -> Result<Value> {
-    let (spec, length) = (state.model.spec.clone(), state.model.settings.sequence_length());
+    let spec = state.model.spec().clone();
+    let length = state.model.policy.settings.sequence_length();
     let recorded: Vec<Arc<Experience>> =
         recordings.into_iter().map(|written| Arc::new(written.parse(&spec).into())).collect();
     let recordings = Recordings { cloning: recorded.clone(), gail: recorded.clone() };
-    let mut learner = Learner::new(
-        state,
-        recordings,
-        &RunOptions { devices: Devices::Cores(1), ..RunOptions::default() },
-        Arc::default(),
-    )?;
-    trajectories.into_iter().try_for_each(|written| learner.absorb(written.parse(&spec), None))?;
+    let mut learner = Learner::new(state, &recordings, &Resources::default(), &Default::default())?;
+    for written in trajectories {
+        learner.add(written.parse(&spec), None)?;
+    }
 
-    let (before, recorded) = (learner.weights().clone(), Store::new(length, recorded));
-    let (mut after, mut losses) = (before.clone(), BTreeMap::new());
+    let before = learner.weights().clone();
+    let recorded = Sequences::new(length, recorded);
+    let mut after = before.clone();
+    let mut losses = BTreeMap::new();
     for objective in learner.objectives() {
-        let (mut executor, mut weights) = (Executor::new(&objective.program), before.clone());
+        let mut executor = Executor::new(&objective.program);
+        let mut weights = before.clone();
         for node in objective.program.nodes() {
             if let lanista_graph::Op::Noise { distribution, stream } = node.op {
                 executor.inject_noise(stream, noise[distribution as usize]);
             }
         }
-        let store = if objective.name == "cloning" { &recorded } else { learner.buffer() };
-        let (spans, knobs) = (store.sequences(), learner.knobs(0));
-        objective.load(
-            &mut executor,
-            Sample {
-                experiences: store.experiences(),
-                spans: &spans,
-                knobs,
-                key: NoiseKey::default(),
-                first_row: 0,
-            },
-        );
+        let buffer = if objective.name == "cloning" { &recorded } else { learner.buffer() };
+        let sample = Sample {
+            experiences: buffer,
+            spans: &buffer.spans(),
+            scheduled: &learner.scheduled(0),
+            key: NoiseKey::default(),
+            first_row: 0,
+        };
+        objective.load(&mut executor, sample);
         executor.step(&mut weights)?;
         after.copy_from(&weights, executor.assigned());
         losses.extend(
-            objective.tags.iter().enumerate().map(|(position, tag)| (tag, executor.output(position)[0])),
+            objective
+                .outputs
+                .iter()
+                .enumerate()
+                .map(|(position, (tag, _))| (tag, executor.output(position)[0])),
         );
     }
     Ok(json!({"losses": losses, "tensors": tensors(&after)}))

@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use lanista_device::Executor;
-use lanista_experiment::Result;
 use lanista_graph::{
     Conv, Distribution, Graph, Init, Linear, Lstm, NoiseKey, Shape, Tensor, Value, Weights, Window,
 };
 use lanista_onnx::{Attribute, Container, CustomOperator, OPSETS, Options, export};
 use serde_json::json;
+
+use crate::Result;
 
 const ROWS: usize = 3;
 
@@ -21,10 +22,8 @@ struct Everything {
 impl Everything {
     fn forward<'g>(&self, graph: &'g Graph) -> Vec<Value<'g>> {
         let rows = graph.extent("batch");
-        let (images, memory) = (
-            graph.input("images", Shape::rows(rows, &[9, 7, 2])),
-            graph.input("memory", Shape::rows(rows, &[1, 6])),
-        );
+        let images = graph.input("images", Shape::rows(rows, &[9, 7, 2]));
+        let memory = graph.input("memory", Shape::rows(rows, &[1, 6]));
         let maps = self.conv.forward(images).leaky_relu(0.1).max_pool(3, 2);
         let x = self.dense.forward((maps + maps.swish() * 0.5).flatten()).layer_norm();
         let (hidden, memory) = self.lstm.step(x.dropout(0.5), memory);

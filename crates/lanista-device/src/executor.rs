@@ -152,6 +152,11 @@ impl Executor {
         self.feed.measure_extents(&self.plan).map(|()| 4 * self.plan.floats_for(&self.feed.extents))
     }
 
+    /// Roughly what each row adds to [`Executor::batch_bytes`], if every run-time axis grows with the rows.
+    pub fn bytes_per_row(&self) -> f64 {
+        size_of::<f32>() as f64 * self.plan.floats_for(&vec![1; self.plan.extents]) as f64
+    }
+
     /// Completes the queued steps. `totals` gets each output's first element, summed over them.
     pub fn settle(&mut self, weights: &mut Weights, totals: impl FnOnce(&[f64])) -> Result<(), RunError> {
         self.collect(Access::Write(weights), totals)

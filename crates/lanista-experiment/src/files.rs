@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crc32c::Crc32cWriter;
 
-use crate::{Result, bail};
+use crate::{Error, Result};
 
 /// Unfinished files start with this, which Unity's importer and file browsers pass over.
 const DRAFT: &str = ".draft-";
@@ -18,16 +18,15 @@ const PATIENCE: Duration = Duration::from_secs(if cfg!(windows) { 3 } else { 0 }
 /// A whole file, unless it has more than `limit` bytes.
 pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(failed("read", path))?;
+    let too_large = |limit| Error::TooLarge { path: path.to_owned(), limit };
     let mut bytes = Vec::new();
     let len = file.metadata().map_err(failed("read", path))?.len();
     if len <= limit {
-        bytes
-            .try_reserve_exact(len as usize)
-            .map_err(|_| format!("there is not enough memory to read {}", path.display()))?;
+        bytes.try_reserve_exact(len as usize).map_err(|_| too_large("the free memory".into()))?;
         file.take(limit + 1).read_to_end(&mut bytes).map_err(failed("read", path))?;
     }
     if len.max(bytes.len() as u64) > limit {
-        bail!("{} is larger than the limit of {} MiB for such a file", path.display(), limit >> 20);
+        return Err(too_large(format!("the limit of {} MiB for such a file", limit >> 20)));
     }
     Ok(bytes)
 }

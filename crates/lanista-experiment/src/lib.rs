@@ -1,4 +1,4 @@
-//! A training run's configuration, results folder and checkpoints.
+//! A training run, with its configuration, results folder and checkpoints. [`train::train`] is the way in.
 //!
 //! ```
 //! use lanista_experiment::config::Config;
@@ -9,7 +9,10 @@
 //! # Ok::<(), lanista_rl::Cause>(())
 //! ```
 
+#![warn(missing_docs)]
+
 pub mod config;
+mod error;
 pub mod files;
 pub mod locate;
 pub mod models;
@@ -17,14 +20,10 @@ pub mod recordings;
 pub mod restore;
 pub mod results;
 pub mod torch;
+pub mod train;
 
-pub type Result<T, E = lanista_rl::Cause> = std::result::Result<T, E>;
-
-/// Returns an error with a formatted message.
-#[macro_export]
-macro_rules! bail {
-    ($($message:tt)*) => { return Err(format!($($message)*).into()) };
-}
+use self::error::bail;
+pub use self::error::{Error, Result};
 
 /// Seconds since 1970.
 fn now() -> f64 {
@@ -32,6 +31,6 @@ fn now() -> f64 {
 }
 
 /// What these locks guard stays usable after a panic elsewhere, which is reported where it happened.
-pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -12,8 +12,6 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use lanista_rl::Cause;
-
 use crate::restore::{self, Choice};
 use crate::results::layout::{CONFIGURATION, LOGS};
 use crate::results::{checkpoint, file_name_for, python};
@@ -59,7 +57,7 @@ pub enum Error {
     Model(#[from] models::Error),
     /// A checkpoint or its folder cannot be read.
     #[error(transparent)]
-    Checkpoint(Cause),
+    Checkpoint(crate::Error),
 }
 
 /// What a name stands for.

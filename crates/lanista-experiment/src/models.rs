@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 
 use lanista_onnx::Model;
 use lanista_onnx::proto::FLOAT;
-use lanista_rl::Cause;
 
 use crate::files;
 use crate::results::{checkpoint, python};
@@ -22,7 +21,7 @@ pub(crate) const POLICY_HEADS: [&str; 2] = ["actor/mean/weight", "actor/branch/0
 pub enum Error {
     /// The file cannot be read from the disk.
     #[error(transparent)]
-    Read(Cause),
+    Read(crate::Error),
     /// The file is damaged, or is something else.
     #[error("{}: {}", .0.display(), .1)]
     Malformed(PathBuf, lanista_onnx::Error),

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use lanista_rl::buffers::{Experience, Recordings};
+use lanista_rl::env::BehaviorSpec;
 use lanista_rl::settings::Settings;
-use lanista_rl::{BehaviorSpec, Experience, Recordings};
 use lanista_unity::demo::{Demo, MAX_FILE};
 use lanista_unity::{Error, ImageOrder};
 
@@ -105,8 +106,8 @@ fn in_file(path: &Path) -> impl FnOnce(Error) -> String {
 
 #[cfg(test)]
 mod tests {
+    use lanista_rl::env::{Actions, Record, Sensor, SensorKind, Team};
     use lanista_rl::settings::Cloning;
-    use lanista_rl::{Actions, Record, Sensor, SensorKind, Team};
     use lanista_unity::proto::{Action, AgentInfo, Brain, DemoRecord};
 
     use super::*;
@@ -118,7 +119,7 @@ mod tests {
 
     fn recording(records: usize) -> Vec<u8> {
         let mut team = Team::new("B", 0, Arc::new(spec()));
-        team.observations.columns[0].push(&[1.0]);
+        team.observations.columns[0].push(&[1.0]).unwrap();
         team.push(Record::default(), None);
         let action = Action { continuous: vec![0.5], ..Action::default() };
         let record = DemoRecord { agent: AgentInfo::of(&team, 0), action };

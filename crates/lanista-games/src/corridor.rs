@@ -1,8 +1,8 @@
 //! A task whose only reward lies further than random play gets.
 
-use lanista_rl::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
+use lanista_rl::env::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
 
-use crate::{Arena, Outcome, Random, Seat};
+use crate::{AgentSlot, Arena, Outcome, Random};
 
 const CELLS: usize = 32;
 const EPISODE_STEPS: usize = 2 * CELLS;
@@ -16,13 +16,12 @@ pub struct Corridor {
 }
 
 impl Arena for Corridor {
-    fn seats(&self) -> Vec<Seat> {
-        let (sensors, branches) = (vec![Sensor::new(SensorKind::Vector { len: CELLS })], vec![CHOICES]);
-        vec![Seat {
-            behavior: "Corridor".into(),
-            team: 0,
-            spec: BehaviorSpec { sensors, actions: Actions { continuous: 0, branches } },
-        }]
+    fn agent_slots(&self) -> Vec<AgentSlot> {
+        let spec = BehaviorSpec {
+            sensors: vec![Sensor::new(SensorKind::Vector { len: CELLS })],
+            actions: Actions { continuous: 0, branches: vec![CHOICES] },
+        };
+        vec![AgentSlot { behavior: "Corridor".into(), team: 0, spec }]
     }
 
     fn begin(&mut self, _: &mut Random) {
@@ -34,17 +33,16 @@ impl Arena for Corridor {
     }
 
     fn act(&mut self, _: usize, action: &[f32]) -> Outcome {
-        let leads_on = action[0] as usize == self.cell * self.cell % 7 % CHOICES;
-        (self.cell, self.steps) =
-            (if leads_on { self.cell + 1 } else { self.cell.saturating_sub(1) }, self.steps + 1);
-        match self {
-            Corridor { cell, .. } if *cell == CELLS - 1 => {
-                Outcome { reward: 1.0, status: Status::Ended, ..Outcome::default() }
-            }
-            Corridor { steps: EPISODE_STEPS, .. } => {
-                Outcome { status: Status::Interrupted, ..Outcome::default() }
-            }
-            _ => Outcome::default(),
+        // The way on differs from cell to cell, so that no single choice gets far.
+        let way_on = self.cell * self.cell % 7 % CHOICES;
+        self.cell = if action[0] as usize == way_on { self.cell + 1 } else { self.cell.saturating_sub(1) };
+        self.steps += 1;
+        if self.cell == CELLS - 1 {
+            Outcome { reward: 1.0, status: Status::Ended, ..Outcome::default() }
+        } else if self.steps == EPISODE_STEPS {
+            Outcome { status: Status::Interrupted, ..Outcome::default() }
+        } else {
+            Outcome::default()
         }
     }
 }

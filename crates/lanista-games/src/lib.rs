@@ -5,14 +5,18 @@
 //!
 //! ```
 //! use lanista_games::{Pendulum, Playground};
-//! use lanista_rl::{Environment, Step};
+//! use lanista_rl::Environment;
+//! use lanista_rl::env::Step;
 //!
 //! let mut playground = Playground::new(1).with(4, Pendulum::default());
 //! let mut step = Step::default();
 //! playground.observe(&mut step)?;
-//! assert_eq!((step.teams[0].behavior.as_str(), step.teams[0].records.len()), ("Pendulum", 4));
+//! assert_eq!(step.teams[0].behavior, "Pendulum");
+//! assert_eq!(step.teams[0].records.len(), 4);
 //! # Ok::<(), lanista_rl::Cause>(())
 //! ```
+
+#![warn(missing_docs)]
 
 mod corridor;
 mod line;
@@ -20,6 +24,6 @@ mod pendulum;
 mod playground;
 
 pub use corridor::Corridor;
-pub use line::Line;
+pub use line::{Line, Walker};
 pub use pendulum::Pendulum;
-pub use playground::{Arena, Outcome, Playground, Random, Seat};
+pub use playground::{AgentSlot, Arena, Outcome, Playground, Random};

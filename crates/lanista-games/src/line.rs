@@ -1,9 +1,9 @@
 //! The task of ML-Agents' own learning tests, for any sensors and actions.
 
-use lanista_rl::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
+use lanista_rl::env::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
 use rand::RngExt;
 
-use crate::{Arena, Outcome, Random, Seat};
+use crate::{AgentSlot, Arena, Outcome, Random};
 
 const TIME_PENALTY: f32 = 0.01;
 /// Enough for the shortest way at the default step size to return about one.
@@ -14,17 +14,23 @@ const MOVES_WITH_CUE: usize = 2;
 /// value points at. A branch's first choice steps left, and any other right.
 #[derive(Clone, Debug)]
 pub struct Line {
+    /// The Behavior Name.
     pub behavior: String,
+    /// The Team Id.
     pub team: i32,
+    /// What each agent sees and does.
     pub spec: BehaviorSpec,
+    /// The furthest that one action moves a position. The walls are at -1 and 1.
     pub step_size: f32,
     /// Hides the goal after the first moves, so that it must be remembered.
     pub forgetful: bool,
     /// More than one play as a group: only the last to arrive is paid, and that goes to the group.
     pub agents: usize,
+    /// One for each agent, once an episode has begun.
     pub walkers: Vec<Walker>,
 }
 
+/// How far one agent of a [`Line`] has come.
 #[derive(Clone, Debug)]
 pub struct Walker {
     goal: f32,
@@ -33,12 +39,12 @@ pub struct Walker {
 }
 
 impl Line {
+    /// One agent with these sensors, `continuous` actions, and `branches` of two choices each.
     pub fn new(sensors: &[SensorKind], continuous: usize, branches: usize) -> Line {
-        let (sensors, actions) = (
-            sensors.iter().copied().map(Sensor::new).collect(),
-            Actions { continuous, branches: vec![2; branches] },
-        );
-        let spec = BehaviorSpec { sensors, actions };
+        let spec = BehaviorSpec {
+            sensors: sensors.iter().copied().map(Sensor::new).collect(),
+            actions: Actions { continuous, branches: vec![2; branches] },
+        };
         Line {
             behavior: "Line".into(),
             team: 0,
@@ -58,15 +64,15 @@ impl Walker {
 }
 
 impl Arena for Line {
-    fn seats(&self) -> Vec<Seat> {
+    fn agent_slots(&self) -> Vec<AgentSlot> {
         (0..self.agents)
-            .map(|_| Seat { behavior: self.behavior.clone(), team: self.team, spec: self.spec.clone() })
+            .map(|_| AgentSlot { behavior: self.behavior.clone(), team: self.team, spec: self.spec.clone() })
             .collect()
     }
 
     fn begin(&mut self, random: &mut Random) {
-        let (goal, positions) =
-            (if random.random() { 1.0 } else { -1.0 }, vec![0.0; self.spec.actions.columns()]);
+        let goal = if random.random() { 1.0 } else { -1.0 };
+        let positions = vec![0.0; self.spec.actions.columns()];
         self.walkers = vec![Walker { goal, positions, moves: 0 }; self.agents];
     }
 
@@ -86,11 +92,13 @@ impl Arena for Line {
             return Outcome { reward: -TIME_PENALTY, ..Outcome::default() };
         }
         let earned = SUCCESS * walker.goal * walker.positions.iter().sum::<f32>() / action.len() as f32;
-        let (reward, group_reward) = match self.agents {
-            1 => (earned, 0.0),
-            _ if self.walkers.iter().all(Walker::has_arrived) => (0.0, earned),
-            _ => (earned.min(-TIME_PENALTY), 0.0),
-        };
-        Outcome { reward, group_reward, status: Status::Ended }
+        let ended = Outcome { status: Status::Ended, ..Outcome::default() };
+        if self.agents == 1 {
+            Outcome { reward: earned, ..ended }
+        } else if self.walkers.iter().all(Walker::has_arrived) {
+            Outcome { group_reward: earned, ..ended }
+        } else {
+            Outcome { reward: earned.min(-TIME_PENALTY), ..ended }
+        }
     }
 }

@@ -2,10 +2,10 @@
 
 use std::f32::consts::{PI, TAU};
 
-use lanista_rl::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
+use lanista_rl::env::{Actions, BehaviorSpec, Sensor, SensorKind, Status};
 use rand::RngExt;
 
-use crate::{Arena, Outcome, Random, Seat};
+use crate::{AgentSlot, Arena, Outcome, Random};
 
 const GRAVITY: f32 = 10.0;
 const MAX_TORQUE: f32 = 2.0;
@@ -24,12 +24,12 @@ pub struct Pendulum {
 }
 
 impl Arena for Pendulum {
-    fn seats(&self) -> Vec<Seat> {
+    fn agent_slots(&self) -> Vec<AgentSlot> {
         let spec = BehaviorSpec {
             sensors: vec![Sensor::new(SensorKind::Vector { len: 3 })],
             actions: Actions { continuous: 1, branches: vec![] },
         };
-        vec![Seat { behavior: "Pendulum".into(), team: 0, spec }]
+        vec![AgentSlot { behavior: "Pendulum".into(), team: 0, spec }]
     }
 
     fn begin(&mut self, random: &mut Random) {

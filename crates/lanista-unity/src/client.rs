@@ -1,7 +1,8 @@
 //! Unity's end of the protocol, so that a game written in Rust can stand where a player would.
 
 use bytes::Bytes;
-use lanista_rl::{Cause, Environment, SensorKind, Status, Step, Team};
+use lanista_rl::env::{SensorKind, Status, Step, Team};
+use lanista_rl::{Cause, Environment};
 use prost::Message;
 use tokio::net::TcpStream;
 use tokio::runtime::Runtime;

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use lanista_rl::{Actions, Aggregation, Sampler, Step, Team};
+use lanista_rl::env::{Actions, Sampler, Step, Team};
+use lanista_rl::statistics::Aggregation;
 
 use crate::decoding::Workers;
 use crate::proto::{

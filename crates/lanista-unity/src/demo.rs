@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lanista_rl::{Actions, BehaviorSpec, Observations, SensorKind, Status, Team, Trajectory};
+use lanista_rl::env::{Actions, BehaviorSpec, Observations, SensorKind, Status, Team};
+use lanista_rl::rollout::Trajectory;
 use prost::Message;
 
 use crate::conversation::split_key;

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use lanista_engine::Engine;
-use lanista_rl::{Cause, Environment, Sampler, Step};
+use lanista_rl::env::{Sampler, Step};
+use lanista_rl::{Cause, Environment};
 
 use crate::clock::ListeningClock;
 use crate::decoding::Workers;
@@ -99,15 +100,6 @@ impl Unity {
             unity.launch(index)?;
         }
         Ok(unity)
-    }
-
-    /// Lets the engine's workers on `Device::Cpu(1..threads)` help to decode images whenever they are free.
-    /// Without this, the thread that observes decodes them all.
-    pub fn share_workers(&mut self, engine: Arc<Engine>, threads: usize) {
-        self.workers = Workers::new(engine, threads);
-        for session in self.players.iter_mut().filter_map(|player| player.session.as_mut()) {
-            session.conversation.workers = self.workers.clone();
-        }
     }
 
     /// The package of the player that connected last.
@@ -331,6 +323,15 @@ impl Player {
 }
 
 impl Environment for Unity {
+    /// Lets the engine's workers on `Device::Cpu(1..threads)` help to decode images whenever they are free.
+    /// Without this, the thread that observes decodes them all.
+    fn share_workers(&mut self, engine: Arc<Engine>, threads: usize) {
+        self.workers = Workers::new(engine, threads);
+        for session in self.players.iter_mut().filter_map(|player| player.session.as_mut()) {
+            session.conversation.workers = self.workers.clone();
+        }
+    }
+
     fn observe(&mut self, step: &mut Step) -> Result<(), Cause> {
         let mut events = std::mem::take(&mut self.events);
         self.server.poll(PATIENCE, &mut events);

@@ -2,7 +2,9 @@
 
 use lanista_graph::{Graph, Shape, Tensor, Value, Weights};
 use lanista_onnx::Options;
-use lanista_rl::{Actions, Model, Policy, Recall, Seen, SensorKind};
+use lanista_rl::env::{Actions, SensorKind};
+use lanista_rl::model::Model;
+use lanista_rl::networks::{ObservationBatch, Policy, RecurrentState};
 
 use crate::{Error, Package, check, fail};
 
@@ -14,8 +16,8 @@ const OPSET: i64 = 9;
 /// The plain action outputs always sample, as in the Python trainer's models, whatever `deterministic` was set
 /// to in training. Ticking Deterministic Inference in Unity selects the outputs that do not.
 pub fn export(model: &Model, weights: &Weights, package: Package) -> Result<lanista_onnx::Model, Error> {
-    let actions = &model.spec.actions;
-    if package.model_version() == 2 && model.settings.memory_size() > 0 {
+    let actions = &model.policy.spec.actions;
+    if package.model_version() == 2 && model.settings.network_settings.memory_size() > 0 {
         fail!(
             Export,
             "package {package} could not load a model with memory; remove network_settings.memory, or update com.unity.ml-agents to 2.0 or later"
@@ -51,8 +53,8 @@ pub fn export(model: &Model, weights: &Weights, package: Package) -> Result<lani
 type Outputs<'g> = Vec<(&'static str, Value<'g>)>;
 
 fn trace<'g>(graph: &'g Graph, model: &Model, package: Package) -> Outputs<'g> {
-    let actions = &model.spec.actions;
-    let memory_size = model.settings.memory_size();
+    let actions = &model.policy.spec.actions;
+    let memory_size = model.settings.network_settings.memory_size();
     let version = package.model_version();
 
     let seen = sensors(graph, model, package);
@@ -60,11 +62,11 @@ fn trace<'g>(graph: &'g Graph, model: &Model, package: Package) -> Outputs<'g> {
     let allowed =
         if actions.choices() > 0 { Some(input("action_masks", &[actions.choices()])) } else { None };
     let recall = if memory_size > 0 {
-        Recall::Step(input("recurrent_in", &[1, memory_size]))
+        RecurrentState::Step(input("recurrent_in", &[1, memory_size]))
     } else {
-        Recall::Nothing
+        RecurrentState::None
     };
-    let policy = model.actor.forward(&Seen::padded(seen), allowed, recall);
+    let policy = model.policy.actor.forward(&ObservationBatch::padded(seen), allowed, recall);
 
     let mut outputs = vec![
         ("version_number", number(graph, version as usize)),
@@ -135,7 +137,7 @@ fn number(graph: &Graph, value: usize) -> Value<'_> {
 fn sensors<'g>(graph: &'g Graph, model: &Model, package: Package) -> Vec<Value<'g>> {
     let batch = graph.extent("batch");
     let input = |name: &str, shape: &[usize]| graph.input(name, Shape::rows(batch, shape));
-    let kinds = model.spec.sensors.iter().map(|sensor| sensor.kind);
+    let kinds = model.policy.spec.sensors.iter().map(|sensor| sensor.kind);
     let is_version_2 = package.model_version() == 2;
 
     // Version 2 joins all vectors into one input, and numbers the images among themselves.

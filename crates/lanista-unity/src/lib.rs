@@ -5,7 +5,8 @@
 //! a policy into a model for a given package, and [`check`] says what Unity would trip on in any model.
 //!
 //! ```
-//! use lanista_rl::{Actions, BehaviorSpec, Sensor, SensorKind, State};
+//! use lanista_rl::env::{Actions, BehaviorSpec, Sensor, SensorKind};
+//! use lanista_rl::state::State;
 //! use lanista_unity::{Package, check, export};
 //!
 //! let sensors = vec![Sensor::new(SensorKind::Vector { len: 8 })];

@@ -2,7 +2,7 @@
 //!
 //! A failure is a phrase about the behaviour, which the caller puts into the right kind of error.
 
-use lanista_rl::{Actions, AgentId, BehaviorSpec, Record, Sensor, SensorKind, Status, Team};
+use lanista_rl::env::{Actions, AgentId, BehaviorSpec, Record, Sensor, SensorKind, Status, Team};
 
 use crate::ImageOrder;
 use crate::decoding::Workers;
@@ -157,19 +157,20 @@ pub fn append(
     for agent in agents {
         for (index, column) in team.observations.columns.iter_mut().enumerate() {
             let kind = spec.sensors[index].kind;
-            if let SensorKind::Image { .. } = kind {
-                match images.pixels(next_image) {
+            let pushed = if let SensorKind::Image { .. } = kind {
+                next_image += 1;
+                match images.pixels(next_image - 1) {
                     Ok(Pixels::Bytes(bytes)) => column.push_bytes(bytes),
                     Ok(Pixels::Floats(floats)) => column.push(floats),
                     Err(cause) => return Err(blame(&spec, index, agent, cause)),
                 }
-                next_image += 1;
             } else {
                 let floats = images::floats(&agent.observations[index], kind.count());
                 values.clear();
                 values.extend(floats.map_err(|cause| blame(&spec, index, agent, &cause))?);
-                column.push(&values);
-            }
+                column.push(&values)
+            };
+            pushed.map_err(|cause| blame(&spec, index, agent, &cause.to_string()))?;
         }
         // An agent that has never set a mask sends none.
         if agent.forbidden.len() == spec.actions.choices() {

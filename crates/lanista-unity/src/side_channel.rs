@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use bytes::{Buf, BufMut};
-use lanista_rl::{Aggregation, Sampler};
+use lanista_rl::env::Sampler;
+use lanista_rl::statistics::Aggregation;
 
 use crate::{Error, fail};
 
@@ -157,7 +158,7 @@ fn statistic(mut payload: &[u8]) -> Option<(String, f32, Aggregation)> {
 
 #[cfg(test)]
 mod tests {
-    use lanista_rl::curriculum::MultiRange;
+    use lanista_rl::env::MultiRange;
 
     use super::*;
 

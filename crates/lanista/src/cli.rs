@@ -250,7 +250,7 @@ pub struct Export {
     pub output: Option<PathBuf>,
     /// For a .pt file that does not show them: such as 8,3x84x84,20x6,goal:2
     #[arg(long, value_delimiter = ',', value_parser = crate::torch::parse_sensor)]
-    pub sensors: Vec<lanista_rl::Sensor>,
+    pub sensors: Vec<lanista_rl::env::Sensor>,
 }
 
 #[derive(Args)]

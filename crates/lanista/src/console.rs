@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::io::{self, Write};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tracing::field::Field;
 use tracing::subscriber::Interest;
@@ -15,7 +15,7 @@ use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter}
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
-use crate::lock;
+use crate::output::{self, Stream};
 
 const MAX_HELD: usize = 200;
 
@@ -24,6 +24,10 @@ static QUIET: AtomicBool = AtomicBool::new(false);
 static TO_STDERR: AtomicBool = AtomicBool::new(false);
 /// The latest log lines, while the dashboard has the screen.
 static HELD: Mutex<Option<VecDeque<String>>> = Mutex::new(None);
+
+fn held_lines() -> MutexGuard<'static, Option<VecDeque<String>>> {
+    HELD.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// Sends the log of all Lanista's crates to the terminal.
 pub fn install() {
@@ -40,6 +44,11 @@ pub fn show_only_problems() {
     QUIET.store(true, Relaxed);
 }
 
+/// Whether info lines are logged.
+pub fn shows_info() -> bool {
+    is_shown(&Level::INFO)
+}
+
 /// For commands whose output is a result that may be piped.
 pub fn log_to_stderr() {
     TO_STDERR.store(true, Relaxed);
@@ -47,20 +56,21 @@ pub fn log_to_stderr() {
 
 /// Keeps log lines off the terminal until [`release`].
 pub fn hold() {
-    *lock(&HELD) = Some(VecDeque::new());
+    *held_lines() = Some(VecDeque::new());
 }
 
 /// The lines that are being kept off the terminal, oldest first.
 pub fn held() -> Vec<String> {
-    lock(&HELD).iter().flatten().cloned().collect()
+    held_lines().iter().flatten().cloned().collect()
 }
 
 /// Prints the held lines, and lets later ones through.
 pub fn release() {
-    let lines = lock(&HELD).take();
+    let lines = held_lines().take();
     for line in lines.unwrap_or_default() {
         print(&line);
     }
+    output::flush();
 }
 
 /// Control characters, line breaks among them, become escapes.
@@ -76,15 +86,15 @@ pub fn one_line(text: &str) -> String {
     line
 }
 
-/// Prints to standard output. A closed pipe or terminal must not end a run, so failures are ignored.
+/// Prints to standard output.
 pub fn print(text: &str) {
     let lines: String = text.lines().map(|line| one_line(line) + "\n").collect();
-    _ = io::stdout().write_all(lines.as_bytes());
+    output::write(Stream::Out, lines.into_bytes());
 }
 
 /// Prints a failure to standard error.
 pub fn error(message: &str) {
-    _ = writeln!(io::stderr(), "[ERROR] {}", one_line(message));
+    output::write(Stream::Error, format!("[ERROR] {}\n", one_line(message)).into_bytes());
 }
 
 fn subscriber(writer: impl for<'w> MakeWriter<'w> + Send + Sync + 'static) -> impl Subscriber + Send + Sync {
@@ -140,13 +150,13 @@ struct LogWriter;
 
 impl Write for LogWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        match &mut *lock(&HELD) {
+        match &mut *held_lines() {
             Some(held) => {
                 held.extend(String::from_utf8_lossy(bytes).lines().map(str::to_owned));
                 held.drain(..held.len().saturating_sub(MAX_HELD));
             }
-            None if TO_STDERR.load(Relaxed) => _ = io::stderr().write_all(bytes),
-            None => _ = io::stdout().write_all(bytes),
+            None if TO_STDERR.load(Relaxed) => output::write(Stream::Error, bytes.to_vec()),
+            None => output::write(Stream::Out, bytes.to_vec()),
         }
         Ok(bytes.len())
     }

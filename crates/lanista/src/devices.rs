@@ -1,7 +1,9 @@
 //! Which devices learn.
 
 use lanista_device::{Adapter, Vendor};
-use lanista_rl::{Device, Devices};
+use lanista_rl::Device;
+use lanista_rl::learner::Devices;
+use lanista_rl::run::RunOptions;
 
 use crate::{Result, bail};
 
@@ -59,7 +61,7 @@ pub fn choose(listed: &[Device], torch_device: Option<&str>, has_seed: bool) -> 
     let devices = match (listed, torch_device) {
         ([], None) => return Ok(Devices::Fastest { timed: !has_seed }),
         ([], Some(name)) => match parse(name)? {
-            Device::Cpu(_) => return Ok(Devices::default()),
+            Device::Cpu(_) => return Ok(Devices::Cpu),
             gpu => vec![gpu],
         },
         _ => listed.to_vec(),
@@ -81,7 +83,7 @@ fn missing(name: &str) -> String {
 
 /// What `lanista devices` prints.
 pub fn list() -> String {
-    let mut lines = vec![format!("cpu:0 to cpu:{}", Devices::default().count() - 1)];
+    let mut lines = vec![format!("cpu:0 to cpu:{}", RunOptions::default().threads - 1)];
     for (index, adapter) in Adapter::all().iter().enumerate() {
         lines.push(format!("gpu:{index}: {adapter}"));
     }

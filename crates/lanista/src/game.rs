@@ -1,90 +1,13 @@
-//! The game behind a run: Unity, or a built-in one.
+//! From the configuration and flags to the options of a Unity game.
 
 use std::path::Path;
 use std::time::Duration;
 
-use lanista_games::{Pendulum, Playground};
-use lanista_rl::Environment;
-use lanista_unity::{EngineSettings, Launch, Package, RestartLimits, Unity, UnityOptions};
+use lanista_unity::{EngineSettings, Launch, RestartLimits, UnityOptions};
 
 use crate::cli;
 use crate::config::{Config, DEFAULT_TIMEOUT};
 use crate::{Result, bail};
-
-/// An environment, and what a run needs to know about it besides.
-pub trait Game: Environment {
-    /// The package that its models are exported for.
-    fn package(&self) -> Package {
-        Package::CURRENT
-    }
-
-    /// What the run is waiting for, while nobody is playing.
-    fn awaited(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// What to do if the game is what limits the speed.
-    fn advice(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Whether Play was stopped since the last call.
-    fn take_play_stopped(&mut self) -> bool {
-        false
-    }
-
-    /// Whether it has ended of its own accord and will not come back.
-    fn is_over(&self) -> bool {
-        false
-    }
-}
-
-impl Game for Playground {}
-
-impl Game for Unity {
-    fn package(&self) -> Package {
-        self.package().unwrap_or(Package::CURRENT)
-    }
-
-    fn awaited(&self) -> Option<&'static str> {
-        (self.connected_players() == 0).then_some(if self.is_editor() {
-            "Press Play in the Unity Editor"
-        } else {
-            "Starting the game"
-        })
-    }
-
-    fn advice(&self) -> Option<&'static str> {
-        Some(if self.is_editor() {
-            "add training areas, or build it and use --num-envs"
-        } else {
-            "raise --num-envs, or add training areas"
-        })
-    }
-
-    fn take_play_stopped(&mut self) -> bool {
-        self.take_play_stopped()
-    }
-
-    fn is_over(&self) -> bool {
-        self.is_over()
-    }
-}
-
-/// The game of `lanista demo`.
-pub fn demo(seed: i32) -> Playground {
-    Playground::new(seed as u64).with(16, Pendulum::default())
-}
-
-/// The seed that was asked for, or a drawn one.
-pub fn seed(config: &Config) -> i32 {
-    use std::hash::{BuildHasher, RandomState};
-    if config.env_settings.seed == -1 {
-        (RandomState::new().hash_one(0) % 10_000) as i32
-    } else {
-        config.env_settings.seed
-    }
-}
 
 /// Checks the game's settings and finds its executable, before anything is started or written.
 pub fn unity_options(config: &Config, flags: Option<&cli::Game>) -> Result<UnityOptions> {
@@ -102,7 +25,7 @@ pub fn unity_options(config: &Config, flags: Option<&cli::Game>) -> Result<Unity
         engine: engine_settings(config)?,
         launch: env.env_path.as_deref().map(|path| launch(config, path)).transpose()?,
         port: port(config, flags),
-        seed: seed(config),
+        seed: config.seed(),
         listen: flags.and_then(|flags| flags.listen),
         num_areas: env.num_areas,
         timeout: Duration::from_secs(env.timeout_wait),

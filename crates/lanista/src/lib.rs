@@ -5,16 +5,24 @@ mod commands;
 mod console;
 mod dashboard;
 mod devices;
-mod follower;
 mod game;
-mod session;
+mod output;
+mod plain;
 mod stop;
-mod training;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use lanista_experiment::{Result, bail, config, files, lock, recordings, restore, results, torch};
+use lanista_experiment::{config, files, recordings, restore, results, torch};
+
+/// A command's errors are only ever printed, so any will do.
+type Result<T, E = lanista_rl::Cause> = std::result::Result<T, E>;
+
+/// Returns an error with a formatted message.
+macro_rules! bail {
+    ($($message:tt)*) => { return Err(format!($($message)*).into()) };
+}
+use bail;
 
 /// Runs the command on the command line. Every error is printed here.
 pub fn main() -> ExitCode {
@@ -22,13 +30,15 @@ pub fn main() -> ExitCode {
     // SAFETY: this is the start of the program, before any other thread exists.
     unsafe { devices::skip_search_for_desktop() };
     console::install();
-    match commands::run(cli::Cli::parse().command) {
+    let code = match commands::run(cli::Cli::parse().command) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             console::error(&error.to_string());
             ExitCode::FAILURE
         }
-    }
+    };
+    output::flush();
+    code
 }
 
 /// Left to itself, glibc keeps freed tensors in the arena of each thread, which adds a third to the peak.

@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
+use lanista_rl::Cancel;
+
 static REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Asks the command to save and stop, as a signal would.
@@ -15,10 +17,15 @@ pub fn is_requested() -> bool {
     REQUESTED.load(Relaxed)
 }
 
-/// Makes signals request a stop. A repeated one changes nothing: launchers often pass one Ctrl-C on twice, and
-/// that must not cut a save short.
+/// Makes signals request a stop, and returns what cancels a run when one does.
+pub fn listen() -> std::io::Result<Cancel> {
+    handle_signals()?;
+    Ok(REQUESTED.clone().into())
+}
+
+/// A repeated signal changes nothing: launchers often pass one Ctrl-C on twice, and that must not cut a save short.
 #[cfg(unix)]
-pub fn listen() -> std::io::Result<()> {
+fn handle_signals() -> std::io::Result<()> {
     use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
     for signal in [SIGINT, SIGTERM, SIGHUP] {
         signal_hook::flag::register(signal, REQUESTED.clone())?;
@@ -26,9 +33,8 @@ pub fn listen() -> std::io::Result<()> {
     Ok(())
 }
 
-/// Makes the console's events request a stop.
 #[cfg(windows)]
-pub fn listen() -> std::io::Result<()> {
+fn handle_signals() -> std::io::Result<()> {
     use windows_sys::Win32::System::Console::{CTRL_CLOSE_EVENT, SetConsoleCtrlHandler};
 
     extern "system" fn handle(event: u32) -> i32 {

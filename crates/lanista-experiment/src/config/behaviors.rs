@@ -1,10 +1,11 @@
 //! Resolves one behaviour's settings.
 
-use lanista_rl::BadSetting;
-use lanista_rl::settings::{Hyperparameters, OnPolicy, Sac, Settings, TrainerType};
+use lanista_rl::settings::BadSetting;
+use lanista_rl::settings::{Settings, TrainerType};
+use serde::Serialize;
 
 use super::problem::{Problem, Warnings};
-use super::reading::{read, read_group};
+use super::reading::{read, read_flattened, read_seed};
 use super::suggestions::Place;
 use super::yaml::Node;
 
@@ -29,24 +30,11 @@ pub fn resolve(
     let settings = read_settings(name, &node, trainer_type, warnings)?;
     let located = |bad: BadSetting| Problem::at(node.line_of(&bad.key), format!("in {name}, {bad}"));
     settings.validate().map_err(located)?;
-    for doubt in doubts(&settings) {
+    for doubt in settings.warnings() {
         let Problem { line, message } = located(doubt);
         warnings.add(line, message);
     }
     Ok(settings)
-}
-
-/// The settings that can train, but probably not as they were meant to.
-fn doubts(settings: &Settings) -> Vec<BadSetting> {
-    let mut doubts = Vec::new();
-    let Some(self_play) = &settings.self_play else { return doubts };
-    if !(0.0..=1.0).contains(&self_play.play_against_latest_model_ratio) {
-        doubts.push(BadSetting {
-            key: "self_play.play_against_latest_model_ratio".into(),
-            problem: "is a probability, and should be from 0 to 1".into(),
-        });
-    }
-    doubts
 }
 
 fn written_trainer_type(behavior: &Node, warnings: &Warnings) -> Result<Option<TrainerType>, Problem> {
@@ -62,31 +50,26 @@ fn read_settings(
 ) -> Result<Settings, Problem> {
     let mut others = node.clone();
     let hyperparameters = others.take("hyperparameters").unwrap_or(Node::map(node.line, []));
+    others.take("trainer_type");
     let place = Place::of_behavior(node);
-    let mut settings: Settings = read_group(name, &others, place.clone(), warnings)?;
-    let place = place.below("hyperparameters");
-    settings.hyperparameters = match trainer_type {
-        TrainerType::Sac => {
-            Hyperparameters::Sac(read_group("sac's hyperparameters", &hyperparameters, place, warnings)?)
-        }
-        TrainerType::Ppo | TrainerType::Poca => {
-            Hyperparameters::OnPolicy(read_group("hyperparameters", &hyperparameters, place, warnings)?)
-        }
-    };
+    let mut settings: Settings =
+        read_flattened(name, &others, &keys_of(Settings::default()), place.clone(), warnings)?;
+    let key = format!("{}'s hyperparameters", trainer_type.defaults().name());
+    settings.algorithm =
+        read_seed(trainer_type, &key, &hyperparameters, place.below("hyperparameters"), warnings)?;
     settings.complete();
     Ok(settings)
 }
 
 /// The hyperparameters that a trainer type has.
 pub fn hyperparameter_names(trainer_type: TrainerType) -> Vec<String> {
-    let defaults = match trainer_type {
-        TrainerType::Sac => serde_json::to_value(Sac::default()),
-        TrainerType::Poca => serde_json::to_value(OnPolicy::default()),
-        TrainerType::Ppo => {
-            serde_json::to_value(OnPolicy { shared_critic: Some(false), ..OnPolicy::default() })
-        }
-    };
-    match defaults {
+    let mut defaults = trainer_type.defaults();
+    defaults.complete();
+    keys_of(defaults.hyperparameters())
+}
+
+fn keys_of(group: impl Serialize) -> Vec<String> {
+    match serde_json::to_value(group) {
         Ok(serde_json::Value::Object(entries)) => entries.keys().cloned().collect(),
         _ => Vec::new(),
     }

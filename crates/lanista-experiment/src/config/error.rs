@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use lanista_rl::Cause;
-
 use super::Problem;
 
 /// Why a configuration cannot be used.
@@ -12,7 +10,7 @@ use super::Problem;
 pub enum Error {
     /// The file cannot be read from the disk.
     #[error(transparent)]
-    Read(Cause),
+    Read(crate::Error),
     /// A line of the file is wrong.
     #[error("{}, {problem}", path.display())]
     Invalid {

@@ -4,6 +4,7 @@ mod behaviors;
 mod error;
 mod file;
 mod legacy;
+mod listing;
 mod parameters;
 mod problem;
 mod python_tags;
@@ -12,14 +13,17 @@ mod schema;
 mod suggestions;
 mod yaml;
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
+use lanista_rl::run::Parameter;
+use lanista_rl::settings;
 use lanista_rl::settings::Settings;
-use lanista_rl::{Parameter, settings};
 use serde::{Deserialize, Serialize};
 
 pub use self::error::Error;
+pub use self::listing::listing;
 use self::parameters::Curriculum;
 pub use self::problem::Problem;
 use self::problem::Warnings;
@@ -57,52 +61,83 @@ pub struct Config {
     pub always_deterministic: bool,
 }
 
-settings!(EnvSettings {
-    /// A built game. Without one, Lanista waits for the Editor.
-    env_path: Option<PathBuf> = None,
-    env_args: Option<Vec<String>> = None,
-    base_port: u16 = 5005,
-    num_envs: u16 = 1,
-    num_areas: i32 = 1,
-    /// Seconds for a player to start or answer.
-    timeout_wait: u64 = DEFAULT_TIMEOUT,
-    /// -1 draws one.
-    seed: i32 = -1,
-    /// For each player. -1 is no limit.
-    max_lifetime_restarts: i64 = 10,
-    restarts_rate_limit_n: i64 = 1,
-    restarts_rate_limit_period_s: u64 = 60,
-});
+settings!(
+    /// Which game to run, and how many copies.
+    EnvSettings {
+        /// A built game. Without one, Lanista waits for the Editor.
+        env_path: Option<PathBuf> = None,
+        /// Passed to the built game.
+        env_args: Option<Vec<String>> = None,
+        /// The first player's port. Each other takes the next.
+        base_port: u16 = 5005,
+        /// How many players to run.
+        num_envs: u16 = 1,
+        /// For a scene with a Training Area Replicator.
+        num_areas: i32 = 1,
+        /// Seconds for a player to start or answer.
+        timeout_wait: u64 = DEFAULT_TIMEOUT,
+        /// -1 draws one.
+        seed: i32 = -1,
+        /// For each player. -1 is no limit.
+        max_lifetime_restarts: i64 = 10,
+        /// The most restarts of a player in each period. -1 is no limit.
+        restarts_rate_limit_n: i64 = 1,
+        /// That period, in seconds.
+        restarts_rate_limit_period_s: u64 = 60,
+    }
+);
 
-settings!(EngineSettings {
-    width: i32 = 84,
-    height: i32 = 84,
-    quality_level: i32 = 5,
-    time_scale: f64 = 20.0,
-    target_frame_rate: i32 = -1,
-    capture_frame_rate: i32 = 60,
-    no_graphics: bool = false,
-    no_graphics_monitor: bool = false,
-});
+settings!(
+    /// What Unity's engine is told.
+    EngineSettings {
+        /// Of a player's window, in pixels.
+        width: i32 = 84,
+        /// Likewise.
+        height: i32 = 84,
+        /// As in Unity's Quality settings.
+        quality_level: i32 = 5,
+        /// How many times faster than real time the game runs.
+        time_scale: f64 = 20.0,
+        /// -1 is as fast as possible.
+        target_frame_rate: i32 = -1,
+        /// The frames in each second of game time.
+        capture_frame_rate: i32 = 60,
+        /// Runs the players without a window.
+        no_graphics: bool = false,
+        /// Gives only the first player a window.
+        no_graphics_monitor: bool = false,
+    }
+);
 
-settings!(CheckpointSettings {
-    run_id: String = "ppo".into(),
-    /// Another run, whose weights this one starts from.
-    initialize_from: Option<String> = None,
-    /// Deprecated: use `resume`.
-    load_model: bool = false,
-    resume: bool = false,
-    force: bool = false,
-    /// Deprecated: training is the default.
-    train_model: bool = false,
-    inference: bool = false,
-    results_dir: PathBuf = "results".into(),
-});
+settings!(
+    /// Which run this is, and where it starts.
+    CheckpointSettings {
+        /// The name of the run's folder.
+        run_id: String = "ppo".into(),
+        /// Another run, whose weights this one starts from.
+        initialize_from: Option<String> = None,
+        /// Deprecated: use `resume`.
+        load_model: bool = false,
+        /// Goes on from the newest checkpoint.
+        resume: bool = false,
+        /// Starts over, and sets the old run aside.
+        force: bool = false,
+        /// Deprecated: training is the default.
+        train_model: bool = false,
+        /// Plays without learning.
+        inference: bool = false,
+        /// The folder of all runs.
+        results_dir: PathBuf = "results".into(),
+    }
+);
 
-settings!(TorchSettings {
-    /// `cpu`, `cuda`, `cuda:N` or `mps`.
-    device: Option<String> = None,
-});
+settings!(
+    /// Where learning runs.
+    TorchSettings {
+        /// `cpu`, `cuda`, `cuda:N` or `mps`.
+        device: Option<String> = None,
+    }
+);
 
 impl Config {
     /// Reads a file, logging any warnings. Without one, every behaviour gets the defaults.
@@ -158,6 +193,14 @@ impl Config {
             listed: self.behaviors.keys().cloned().collect(),
             nearest: nearest.map(str::to_owned),
         })
+    }
+
+    /// The seed that was asked for, or a drawn one.
+    pub fn seed(&self) -> i32 {
+        match self.env_settings.seed {
+            -1 => (RandomState::new().hash_one(0) % 10_000) as i32,
+            seed => seed,
+        }
     }
 
     /// The parameters, with the seeds that were left open counted up from the run's.

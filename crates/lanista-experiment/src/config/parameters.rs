@@ -1,6 +1,7 @@
 //! Resolves environment parameters: numbers, samplers and curricula.
 
-use lanista_rl::{Criteria, Lesson, Measure, Sampler};
+use lanista_rl::env::Sampler;
+use lanista_rl::run::{Criteria, Lesson, Measure};
 use serde::{Deserialize, Serialize};
 
 use super::problem::{Problem, Warnings};

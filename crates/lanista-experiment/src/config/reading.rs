@@ -1,7 +1,9 @@
 //! Reads typed settings from YAML nodes, taking numbers and switches as people write them.
 
+use std::marker::PhantomData;
+
 use serde::de::value::{MapDeserializer, SeqDeserializer};
-use serde::de::{DeserializeOwned, Deserializer, IntoDeserializer, Visitor};
+use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::problem::{Problem, Warnings};
 use super::suggestions::Place;
@@ -33,8 +35,37 @@ pub fn read_group<'n, T: DeserializeOwned>(
     place: Place<'n>,
     warnings: &'n Warnings,
 ) -> Result<T, Problem> {
+    read_seed(PhantomData, key, node, place, warnings)
+}
+
+/// As [`read_group`], where `seed` says what to read.
+pub fn read_seed<'n, S: DeserializeSeed<'n>>(
+    seed: S,
+    key: &'n str,
+    node: &'n Node,
+    place: Place<'n>,
+    warnings: &'n Warnings,
+) -> Result<S::Value, Problem> {
     let reading = Reading { key, node, place, warnings };
-    T::deserialize(reading.clone()).map_err(|problem| reading.locate(problem))
+    seed.deserialize(reading.clone()).map_err(|problem| reading.locate(problem))
+}
+
+/// As [`read_group`], for a type with a flattened field. Serde does not tell such a type's `keys`.
+pub fn read_flattened<'n, T: DeserializeOwned>(
+    key: &'n str,
+    node: &'n Node,
+    keys: &[String],
+    place: Place<'n>,
+    warnings: &'n Warnings,
+) -> Result<T, Problem> {
+    let keys: Vec<&str> = keys.iter().map(String::as_str).collect();
+    if let Value::Map(entries) = &node.value
+        && let Some((unknown, value)) = entries.iter().find(|(given, _)| !keys.contains(&&***given))
+    {
+        let advice = place.advice(unknown, &keys);
+        return Err(Problem::at(value.line, format!("{unknown:?} is not a setting of {key}; {advice}")));
+    }
+    read_group(key, node, place, warnings)
 }
 
 impl serde::de::Error for Problem {

@@ -4,8 +4,9 @@
 
 use std::collections::BTreeMap;
 
+use lanista_rl::env::Sampler;
+use lanista_rl::run::Criteria;
 use lanista_rl::settings::Settings;
-use lanista_rl::{Criteria, Sampler};
 use schemars::JsonSchema;
 
 use super::{CheckpointSettings, EngineSettings, EnvSettings, TorchSettings};

@@ -144,17 +144,16 @@ fn add_homes(group: &Value, path: &str, directions: &str, homes: &mut Vec<Home>)
 }
 
 fn hyperparameter_homes() -> Vec<Home> {
-    let trainers = [("ppo", TrainerType::Ppo), ("sac", TrainerType::Sac), ("poca", TrainerType::Poca)];
     let mut owners = indexmap::IndexMap::<String, Vec<&str>>::new();
-    for (name, trainer_type) in trainers {
+    for trainer_type in TrainerType::ALL {
         for key in hyperparameter_names(trainer_type) {
-            owners.entry(key).or_default().push(name);
+            owners.entry(key).or_default().push(trainer_type.defaults().name());
         }
     }
     let mut homes = Vec::new();
     for (key, owners) in owners {
         let mut directions = "under the hyperparameters".to_owned();
-        if owners.len() < trainers.len() {
+        if owners.len() < TrainerType::ALL.len() {
             directions += &format!(" of {}", owners.join(" or "));
         }
         homes.push(Home { key, path: join(BEHAVIOR, "hyperparameters"), directions });

@@ -38,9 +38,7 @@ pub fn choose(folder: &Path, choice: &Choice) -> Result<Option<PathBuf>> {
     let pythons = python::checkpoints(folder);
     let python_is_newer = store::readable(folder).last().is_some_and(|own| python::saved_after(folder, own));
     let chosen = match choice {
-        Choice::File(file)
-            if file.is_file() && file.canonicalize()?.parent() == Some(&folder.canonicalize()?) =>
-        {
+        Choice::File(file) if file.is_file() && canonical(file)?.parent() == Some(&canonical(folder)?) => {
             Some(file.clone())
         }
         Choice::Newest | Choice::File(_) => newest(folder, python_is_newer)?.or(pythons.first().cloned()),
@@ -66,4 +64,8 @@ fn newest(folder: &Path, python_is_newer: bool) -> Result<Option<PathBuf>> {
         return Ok(Some(path));
     }
     Ok(store::newest(folder)?.map(|stored| stored.path).or_else(|| python::newest(folder)))
+}
+
+fn canonical(path: &Path) -> Result<PathBuf> {
+    Ok(path.canonicalize().map_err(crate::files::failed("find", path))?)
 }

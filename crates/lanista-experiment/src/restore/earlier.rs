@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use lanista_rl::{Course, League, State};
+use lanista_rl::state::{League, RunProgress, State};
 
 use super::{Choice, choose};
 use crate::results::status::Status;
@@ -20,7 +20,7 @@ pub struct Earlier {
     /// For the behaviours that have none of their own, if it is not known whose it is.
     pub for_any_behavior: Option<PathBuf>,
     /// The lessons and teams at the newest of them.
-    pub course: Course,
+    pub run_progress: RunProgress,
     /// `mlagents-learn` does not record one.
     pub seed: Option<i32>,
 }
@@ -37,8 +37,8 @@ impl Earlier {
             } else {
                 let header = checkpoint::read_header(&path)?;
                 earlier.seed = Some(header.progress.seed as i32);
-                if header.course.serial > earlier.course.serial {
-                    earlier.course = header.course;
+                if header.run.serial > earlier.run_progress.serial {
+                    earlier.run_progress = header.run;
                 }
             }
             earlier.checkpoints.insert(files::name_of(&folder), path);
@@ -59,8 +59,8 @@ impl Earlier {
             );
         }
         for (name, lesson) in status.lessons() {
-            if status_is_newer || !earlier.course.lessons.contains_key(&name) {
-                earlier.course.lessons.insert(name, lesson);
+            if status_is_newer || !earlier.run_progress.lessons.contains_key(&name) {
+                earlier.run_progress.lessons.insert(name, lesson);
             }
         }
         Ok(earlier)

@@ -2,20 +2,22 @@
 
 use std::path::Path;
 
+use lanista_rl::env::BehaviorSpec;
+use lanista_rl::networks::Transfer;
 use lanista_rl::settings::Settings;
-use lanista_rl::{BehaviorSpec, State, Transfer};
+use lanista_rl::state::State;
 
-use crate::Result;
 use crate::results::checkpoint::{self, Header};
 use crate::results::{python, store};
 use crate::torch::Archive;
+use crate::{Error, Result};
 
 /// A checkpoint as it was saved. A `.pt` file needs the game's `spec` and `settings` for what it does not record.
 pub fn load(path: &Path, spec: &BehaviorSpec, settings: &Settings, with_buffer: bool) -> Result<State> {
     if python::is_checkpoint(path) {
         let archive = Archive::open(path)?;
         let import = || archive.import(archive.spec(spec)?, archive.settings(settings)?);
-        let state = import().map_err(|cause| format!("cannot start from {}: {cause}", path.display()))?;
+        let state = import().map_err(|cause| Error::Misfit { path: path.to_owned(), cause: cause.into() })?;
         if with_buffer {
             explain_python_buffer(path, &state.model.settings);
         }
@@ -30,18 +32,17 @@ pub fn load(path: &Path, spec: &BehaviorSpec, settings: &Settings, with_buffer: 
 
 /// Gives `state` what the checkpoint at `path` learnt and, to `resume`, its progress and buffer.
 pub fn inherit(state: &mut State, path: &Path, resume: bool) -> Result<()> {
-    let earlier = load(path, &state.model.spec, &state.model.settings, resume)?;
+    let earlier = load(path, &state.model.policy.spec, &state.model.settings, resume)?;
     let had_replay =
-        store::saves_replay_buffer(&earlier.model.settings).is_some() && !earlier.buffer.is_empty();
+        earlier.model.settings.algorithm.saves_replay_buffer().is_some() && !earlier.buffer.is_empty();
     let transfer = state
         .inherit(earlier, resume)
-        .map_err(|cause| format!("cannot start from {}: {cause}", path.display()))?;
+        .map_err(|cause| Error::Misfit { path: path.to_owned(), cause: cause.into() })?;
     report(&transfer);
-    if had_replay && state.buffer.is_empty() {
-        tracing::warn!(
-            "The saved replay buffer does not fit this game or these settings, so it starts empty."
-        );
-    } else if had_replay && store::saves_replay_buffer(&state.model.settings) == Some(false) {
+    if had_replay
+        && !state.buffer.is_empty()
+        && state.model.settings.algorithm.saves_replay_buffer() == Some(false)
+    {
         tracing::warn!(
             "The saved replay buffer is loaded, but later checkpoints will delete it, since save_replay_buffer is now false."
         );
@@ -50,21 +51,19 @@ pub fn inherit(state: &mut State, path: &Path, resume: bool) -> Result<()> {
 }
 
 fn report(transfer: &Transfer) {
-    if !transfer.growth.is_empty() {
-        tracing::info!("The game has grown: {}.", transfer.growth.join("; "));
+    if !transfer.changes.is_empty() {
+        tracing::info!("The game has grown: {}.", transfer.changes.join("; "));
     }
-    if !transfer.dropped.is_empty() {
-        tracing::info!(
-            "The settings have no place for these networks of the checkpoint, or for parts of them: {}.",
-            transfer.dropped.join(", ")
-        );
+    for loss in &transfer.lost {
+        tracing::warn!("Not all of the checkpoint is kept: {loss}.");
     }
     if transfer.new > 0 {
-        tracing::info!(
-            "Kept {} weights and added {}. New inputs start at zero weight.",
-            transfer.kept,
-            transfer.new
-        );
+        let effect = if transfer.policy_is_whole {
+            "New inputs start at zero weight"
+        } else {
+            "It will not play as it did"
+        };
+        tracing::info!("Kept {} weights and added {}. {effect}.", transfer.kept, transfer.new);
     }
 }
 
@@ -76,7 +75,7 @@ fn load_buffer(path: &Path, header: &Header, state: &mut State) {
         }
         Err(cause) => Some(cause.to_string()),
     };
-    match (store::saves_replay_buffer(&header.settings), problem) {
+    match (header.settings.algorithm.saves_replay_buffer(), problem) {
         _ if !state.buffer.is_empty() => {}
         (None, None) => {}
         (None, Some(cause)) => {
@@ -101,10 +100,10 @@ fn load_buffer(path: &Path, header: &Header, state: &mut State) {
 /// Replayed steps may be of any age, so the last buffer before a checkpoint will do. Returns its step.
 fn load_earlier_replay_buffer(path: &Path, header: &Header, state: &mut State) -> Option<u64> {
     for earlier in store::readable(path.parent()?).into_iter().rev() {
-        let fits = earlier.header.course.serial < header.course.serial
+        let fits = earlier.header.run.serial < header.run.serial
             && earlier.header.progress.step <= header.progress.step
             && earlier.header.spec == header.spec
-            && earlier.header.settings.trainer_type == header.settings.trainer_type
+            && earlier.header.settings.algorithm.name() == header.settings.algorithm.name()
             && earlier.header.settings.reward_signals == header.settings.reward_signals
             && earlier.header.buffer.is_some();
         if fits && let Ok(buffer) = checkpoint::read_buffer(&earlier.path, &earlier.header) {
@@ -122,7 +121,7 @@ fn explain_python_buffer(checkpoint: &Path, settings: &Settings) {
             "Lanista cannot read the replay buffer of mlagents-learn, so it starts empty. {} stays where it is.",
             buffer.display()
         );
-    } else if store::saves_replay_buffer(settings).is_some() {
+    } else if settings.algorithm.saves_replay_buffer().is_some() {
         tracing::info!("The replay buffer starts empty, since none was saved with this checkpoint.");
     }
 }

@@ -31,7 +31,7 @@ pub(super) fn copy_run(run: &Path, configuration: Option<&[u8]>, is_leaving: boo
     let aside = files::first_free(|number| layout::sibling(run, &format!("old{number}")));
     files::create_folder_with(&aside, |draft| {
         for file in files_of(run) {
-            let copy = draft.join(file.strip_prefix(run)?);
+            let copy = draft.join(file.strip_prefix(run).expect("it was found under the run"));
             files::create_folder(copy.parent().unwrap_or(draft))?;
             // `mlagents-learn` and the players write their files in place, which would change a shared one.
             let can_share = files::has_extension(&file, EXTENSION)

@@ -2,8 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use lanista_rl::BehaviorSpec;
-use lanista_rl::settings::{Hyperparameters, Network, Settings};
+use lanista_rl::env::BehaviorSpec;
+use lanista_rl::model::Model;
+use lanista_rl::settings::{Network, Settings};
 
 use super::checkpoint::{self, EXTENSION, Header};
 use super::layout::{self, MODEL_EXTENSION};
@@ -29,16 +30,16 @@ pub(super) struct Branch {
 /// Whether a checkpoint was trained with this game, network, trainer and reward signals, and in self-play or not.
 fn has_design(header: &Header, spec: &BehaviorSpec, settings: &Settings) -> bool {
     let network = |settings: &Settings| Network { deterministic: false, ..settings.network_settings.clone() };
-    let shares_critic = |settings: &Settings| match &settings.hyperparameters {
-        Hyperparameters::OnPolicy(own) => own.shared_critic == Some(true),
-        Hyperparameters::Sac(_) => false,
+    // Some hyperparameters, such as `shared_critic`, decide which networks there are.
+    let shapes = |settings: &Settings| {
+        Model::shapes(spec, &Settings { behavioral_cloning: None, ..settings.clone() }).ok()
     };
     header.spec == *spec
-        && header.settings.trainer_type == settings.trainer_type
+        && header.settings.algorithm.name() == settings.algorithm.name()
         && header.settings.reward_signals == settings.reward_signals
         && header.settings.self_play.is_some() == settings.self_play.is_some()
         && network(&header.settings) == network(settings)
-        && shares_critic(&header.settings) == shares_critic(settings)
+        && shapes(&header.settings) == shapes(settings)
 }
 
 impl Lineage {
@@ -48,7 +49,7 @@ impl Lineage {
         let mut ancestors = store::readable(folder);
         ancestors.retain(|Stored { path, header }| {
             let precedes = |start: &Header| {
-                header.course.serial <= start.course.serial && header.progress.step <= start.progress.step
+                header.run.serial <= start.run.serial && header.progress.step <= start.progress.step
             };
             !layout::is_best(path)
                 && start.as_ref().is_some_and(precedes)

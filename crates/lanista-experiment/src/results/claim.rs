@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use super::layout::{self, LOCK, LOGS};
-use crate::{Result, bail, files};
+use crate::{Error, Result, files};
 
 /// A locked folder. If nothing was stored in it, dropping the claim takes away what claiming made.
 pub(super) struct Claim {
@@ -33,7 +33,7 @@ impl Claim {
             .map_err(files::failed("write in", path))?;
         // Some network drives cannot lock at all, which must not stop a run.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            bail!("another trainer is using {}; stop it, or choose another --run-id", path.display());
+            return Err(Error::InUse(path.to_owned()));
         }
         Ok(Claim { path: path.to_owned(), lock, created })
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::path::Path;
 
-use lanista_rl::Statistics;
+use lanista_rl::statistics::Statistics;
 
 use super::events::EventWriter;
 use crate::{Result, files};

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use lanista_rl::Statistics;
+use lanista_rl::statistics::Statistics;
 use prost::Message;
 
+use self::proto::*;
 use crate::{Result, files};
 
 const PREFIX: &str = "events.out.tfevents.";
@@ -18,38 +19,43 @@ const BUCKETS: usize = 30;
 const SESSION_START: i32 = 1;
 const STRING: i32 = 7;
 
-lanista_unity::messages! {
-    Event {
-        wall_time: f64 = (double, tag = "1"),
-        step: i64 = (int64, tag = "2"),
-        file_version: Option<String> = (string, optional, tag = "3"),
-        summary: Option<Summary> = (message, optional, tag = "5"),
-        session: Option<Session> = (message, optional, tag = "7"),
+/// TensorBoard's messages, with only the fields that are used.
+mod proto {
+    use prost::Message;
+
+    lanista_unity::messages! {
+        Event {
+            wall_time: f64 = (double, tag = "1"),
+            step: i64 = (int64, tag = "2"),
+            file_version: Option<String> = (string, optional, tag = "3"),
+            summary: Option<Summary> = (message, optional, tag = "5"),
+            session: Option<Session> = (message, optional, tag = "7"),
+        }
+        Session { status: i32 = (int32, tag = "1"), }
+        Summary { values: Vec<Value> = (message, repeated, tag = "1"), }
+        Value {
+            tag: String = (string, tag = "1"),
+            scalar: Option<f32> = (float, optional, tag = "2"),
+            histogram: Option<Histogram> = (message, optional, tag = "5"),
+            tensor: Option<Text> = (message, optional, tag = "8"),
+            metadata: Option<Metadata> = (message, optional, tag = "9"),
+        }
+        Histogram {
+            min: f64 = (double, tag = "1"),
+            max: f64 = (double, tag = "2"),
+            count: f64 = (double, tag = "3"),
+            sum: f64 = (double, tag = "4"),
+            squares: f64 = (double, tag = "5"),
+            limits: Vec<f64> = (double, repeated, tag = "6"),
+            buckets: Vec<f64> = (double, repeated, tag = "7"),
+        }
+        Text {
+            data_type: i32 = (int32, tag = "1"),
+            strings: Vec<Vec<u8>> = (bytes = "vec", repeated, tag = "8"),
+        }
+        Metadata { plugin: Plugin = (message, required, tag = "1"), }
+        Plugin { name: String = (string, tag = "1"), }
     }
-    Session { status: i32 = (int32, tag = "1"), }
-    Summary { values: Vec<Value> = (message, repeated, tag = "1"), }
-    Value {
-        tag: String = (string, tag = "1"),
-        scalar: Option<f32> = (float, optional, tag = "2"),
-        histogram: Option<Histogram> = (message, optional, tag = "5"),
-        tensor: Option<Text> = (message, optional, tag = "8"),
-        metadata: Option<Metadata> = (message, optional, tag = "9"),
-    }
-    Histogram {
-        min: f64 = (double, tag = "1"),
-        max: f64 = (double, tag = "2"),
-        count: f64 = (double, tag = "3"),
-        sum: f64 = (double, tag = "4"),
-        squares: f64 = (double, tag = "5"),
-        limits: Vec<f64> = (double, repeated, tag = "6"),
-        buckets: Vec<f64> = (double, repeated, tag = "7"),
-    }
-    Text {
-        data_type: i32 = (int32, tag = "1"),
-        strings: Vec<Vec<u8>> = (bytes = "vec", repeated, tag = "8"),
-    }
-    Metadata { plugin: Plugin = (message, required, tag = "1"), }
-    Plugin { name: String = (string, tag = "1"), }
 }
 
 /// Appends summaries to one event file.

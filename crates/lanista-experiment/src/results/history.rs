@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use lanista_rl::{Course, Occasion, Save, State, Statistics, Timings};
+use lanista_rl::run::{CheckpointSink, Timings};
+use lanista_rl::state::{CheckpointReason, RunProgress, State};
+use lanista_rl::statistics::Statistics;
 use lanista_unity::Package;
 
 use super::claim::Claim;
@@ -17,7 +19,7 @@ use super::status::Gauges;
 use super::store;
 use crate::config::Config;
 use crate::restore::{self, Choice, Earlier};
-use crate::{Result, bail, files, lock};
+use crate::{Error, Result, bail, files, lock};
 
 /// The results folder of a run. It changes no stored file until a behaviour has trained a step.
 pub struct History {
@@ -45,22 +47,17 @@ impl History {
         let run_id = &settings.run_id;
         let path = layout::run_path(&settings.results_dir, run_id)?;
         if settings.resume && !path.is_dir() {
-            bail!(
-                "there is no run {run_id:?} in {} to resume; check --run-id, or leave out --resume",
-                settings.results_dir.display()
-            );
+            return Err(Error::NoSuchRun { run_id: run_id.clone(), results: settings.results_dir.clone() });
         }
         let initial = restore::initial(config)?;
         let claim = if settings.inference { None } else { Some(Claim::new(&path)?) };
         if !settings.resume && !settings.force && folder::is_taken(&path) {
-            bail!(
-                "the run {run_id:?} already exists; go on with --resume, start over with --force, or choose another --run-id"
-            );
+            return Err(Error::RunExists(run_id.clone()));
         }
         let mut earlier = if settings.resume { Earlier::find(&path, resume_from)? } else { initial };
         // What is saved from here on must count as newer than everything there, even after going back.
         for stored in layout::folders_in(&path).iter().flat_map(|folder| store::readable(folder)) {
-            earlier.course.serial = earlier.course.serial.max(stored.header.course.serial);
+            earlier.run_progress.serial = earlier.run_progress.serial.max(stored.header.run.serial);
         }
 
         let mut run = None;
@@ -93,8 +90,13 @@ impl History {
     }
 
     /// The lessons, teams and count of checkpoints to go on from.
-    pub fn course(&self) -> &Course {
-        &self.earlier.course
+    pub fn run_progress(&self) -> &RunProgress {
+        &self.earlier.run_progress
+    }
+
+    /// The run's folder, where it is now.
+    pub fn path(&self) -> PathBuf {
+        self.run.as_ref().map_or(self.path.clone(), |run| lock(run).path().to_owned())
     }
 
     /// The folder for the players' logs.
@@ -112,7 +114,7 @@ impl History {
         state: &mut State,
         package: Package,
         hyperparameters: String,
-    ) -> Result<Option<Save>> {
+    ) -> Result<Option<CheckpointSink>> {
         self.check_name(behavior)?;
         let resumed = self.restore(behavior, state)?;
         let Some(run) = &self.run else {
@@ -127,11 +129,11 @@ impl History {
         self.behaviors.insert(behavior.to_owned(), Output::Training(recorder.clone()));
         // Only the final save ends a run by failing. Until then training goes on, and the next save may succeed.
         Ok(Some(Arc::new(move |checkpoint| match recorder.save(&checkpoint) {
-            Err(cause) if checkpoint.occasion != Occasion::Final => {
+            Err(cause) if checkpoint.reason != CheckpointReason::Final => {
                 tracing::warn!("{cause}. Training goes on, and the next checkpoint tries again.");
                 Ok(())
             }
-            outcome => outcome,
+            outcome => Ok(outcome?),
         })))
     }
 

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 
-use lanista_rl::State;
+use lanista_rl::state::State;
 use lanista_unity::Package;
 
 use super::checkpoint::{self, EXTENSION};

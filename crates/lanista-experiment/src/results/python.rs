@@ -60,7 +60,7 @@ pub(crate) fn saved_after(folder: &Path, own: &Stored) -> bool {
 pub(crate) fn trained_last(run: &Path) -> bool {
     let folders = layout::folders_in(run);
     let own = folders.iter().flat_map(|folder| store::readable(folder));
-    match own.max_by_key(|stored| stored.header.course.serial) {
+    match own.max_by_key(|stored| stored.header.run.serial) {
         Some(own) => folders.iter().any(|folder| saved_after(folder, &own)),
         None => folders.iter().any(|folder| !checkpoints(folder).is_empty()),
     }

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use lanista_rl::{Checkpoint, Occasion, State, Statistics};
+use lanista_rl::state::{Checkpoint, CheckpointReason, State};
+use lanista_rl::statistics::Statistics;
 use lanista_unity::Package;
 
 use super::branch::{Branch, Lineage};
@@ -12,7 +13,7 @@ use super::curves::CurveLog;
 use super::folder::RunFolder;
 use super::layout::{self, LOGS};
 use super::models::{self, MAX_MODEL, Publisher};
-use super::store::{self, CheckpointStore};
+use super::store::CheckpointStore;
 use super::{checkpoint, python};
 use crate::{Result, files, lock};
 
@@ -54,7 +55,7 @@ impl Recorder {
         let run_folder = lock(run);
         let folder = run_folder.path().join(&name);
         let Lineage { ancestors, mut branch } =
-            Lineage::find(&folder, resumed, &state.model.spec, &state.model.settings);
+            Lineage::find(&folder, resumed, &state.model.policy.spec, &state.model.settings);
         if run_folder.starts_over {
             branch = Some(Branch { reason: "--force starts it over", leaving: Vec::new() });
         }
@@ -95,11 +96,11 @@ impl Recorder {
         if checkpoint.state.progress.step <= self.first_step {
             return self.deliver_if_finished(checkpoint);
         }
-        if checkpoint.occasion != Occasion::Best {
+        if checkpoint.reason != CheckpointReason::Best {
             return self.save_numbered(checkpoint);
         }
         if self.branch.is_some() && !self.admitted.load(SeqCst) {
-            self.save_numbered(&Checkpoint { occasion: Occasion::Precaution, ..checkpoint.clone() })?;
+            self.save_numbered(&Checkpoint { reason: CheckpointReason::Autosave, ..checkpoint.clone() })?;
         }
         let folder = self.continued_folder()?;
         self.renew_best_once(&folder)?;
@@ -120,7 +121,7 @@ impl Recorder {
     fn save_numbered(&self, checkpoint: &Checkpoint) -> Result<()> {
         let mut store = lock(&self.store);
         let path = match self.save_weights(&mut store, checkpoint) {
-            Err(cause) if checkpoint.occasion == Occasion::Final => {
+            Err(cause) if checkpoint.reason == CheckpointReason::Final => {
                 let Ok(advice) = self.rescue(&store, checkpoint) else { return Err(cause) };
                 return Err(format!("{cause}; the weights are kept: {advice}").into());
             }
@@ -131,14 +132,14 @@ impl Recorder {
 
         let model = models::export(&checkpoint.state, self.package)?;
         let model_path = layout::model_of(&path);
-        let is_autosave = checkpoint.occasion == Occasion::Precaution;
+        let is_autosave = checkpoint.reason == CheckpointReason::Autosave;
         if !is_autosave && !python::has_twin(&path) {
             files::replace(&model_path, &model)?;
         }
         let published = lock(&self.publisher).publish(folder, &model);
         let best = self.complete_best(&store, folder, checkpoint, &model);
         if let Err(cause) = store.add_buffer(&path, checkpoint) {
-            let buffer = match store::saves_replay_buffer(settings) {
+            let buffer = match settings.algorithm.saves_replay_buffer() {
                 Some(_) => "the replay buffer",
                 None => "the steps not yet learnt from",
             };
@@ -152,7 +153,7 @@ impl Recorder {
             tracing::warn!("{cause}.");
         }
         published?;
-        if checkpoint.occasion == Occasion::Final {
+        if checkpoint.reason == CheckpointReason::Final {
             tracing::info!("Copied {} to {}.", model_path.display(), layout::current_model(folder).display());
         }
         best.and(pruned)
@@ -167,11 +168,11 @@ impl Recorder {
         model: &[u8],
     ) -> Result<()> {
         self.renew_best_once(folder)?;
-        if checkpoint.occasion != Occasion::Final || layout::best_path(folder).exists() {
+        if checkpoint.reason != CheckpointReason::Final || layout::best_path(folder).exists() {
             return Ok(());
         }
         let mut stand_in = checkpoint.clone();
-        stand_in.occasion = Occasion::Best;
+        stand_in.reason = CheckpointReason::Best;
         // Any best score was earned by other weights.
         stand_in.state.progress.best = None;
         store.add_best(folder, &stand_in, model)
@@ -209,7 +210,10 @@ impl Recorder {
         if store.add_apart(&beside, checkpoint).is_ok() {
             return Ok(format!("go on with --resume-from \"{}\"", beside.display()));
         }
-        let temporary = tempfile::Builder::new().prefix("lanista-rescued-").tempdir()?;
+        let temporary = tempfile::Builder::new()
+            .prefix("lanista-rescued-")
+            .tempdir()
+            .map_err(files::failed("write in", &std::env::temp_dir()))?;
         let path = temporary.path().join(files::name_of(&layout::numbered(&folder, step, false)));
         store.add_apart(&path, checkpoint)?;
         _ = temporary.keep();
@@ -229,8 +233,8 @@ impl Recorder {
     }
 
     /// A run that has nothing left to train still hands its model to `--export-to`.
-    fn deliver_if_finished(&self, Checkpoint { state, occasion, .. }: &Checkpoint) -> Result<()> {
-        if *occasion != Occasion::Final || state.progress.step <= state.model.settings.max_steps {
+    fn deliver_if_finished(&self, Checkpoint { state, reason, .. }: &Checkpoint) -> Result<()> {
+        if *reason != CheckpointReason::Final || state.progress.step <= state.model.settings.max_steps {
             return Ok(());
         }
         tracing::info!(

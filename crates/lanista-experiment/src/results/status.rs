@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
-use lanista_rl::{Checkpoint, Occasion, Statistics, Timings};
+use lanista_rl::run::Timings;
+use lanista_rl::state::{Checkpoint, CheckpointReason, LessonProgress};
+use lanista_rl::statistics::Statistics;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -48,12 +50,13 @@ impl Status {
         self.sections.is_empty()
     }
 
-    /// Each parameter's lesson, as a [`Course`](lanista_rl::Course) holds it.
-    pub fn lessons(&self) -> BTreeMap<String, (usize, f64)> {
+    /// Each parameter's lesson, as a [`RunProgress`](lanista_rl::state::RunProgress) holds it.
+    pub fn lessons(&self) -> BTreeMap<String, LessonProgress> {
         self.sections
             .iter()
             .filter_map(|(name, section)| {
-                Some((name.clone(), (section.get("lesson_num")?.as_u64()? as usize, 0.0)))
+                let number = section.get("lesson_num")?.as_u64()? as usize;
+                Some((name.clone(), LessonProgress { number, measure: 0.0 }))
             })
             .collect()
     }
@@ -67,7 +70,7 @@ impl Status {
     pub fn record(&mut self, behavior: &str, entries: &[Entry], current: &Path, checkpoint: &Checkpoint) {
         let section = self.section(behavior);
         section["checkpoints"] = json!(entries);
-        if let (Occasion::Final, Some(last)) = (checkpoint.occasion, entries.last()) {
+        if let (CheckpointReason::Final, Some(last)) = (checkpoint.reason, entries.last()) {
             let weights = Path::new(&last.file_path).with_extension(EXTENSION);
             section["final_checkpoint"] = json!(Entry {
                 file_path: current.display().to_string(),
@@ -80,8 +83,8 @@ impl Status {
         if let Some(league) = &checkpoint.state.progress.league {
             section["elo"] = json!(league.elo);
         }
-        for (name, (lesson, _)) in &checkpoint.course.lessons {
-            self.section(name)["lesson_num"] = json!(lesson);
+        for (name, lesson) in &checkpoint.run.lessons {
+            self.section(name)["lesson_num"] = json!(lesson.number);
         }
         self.sections.insert(
             "metadata".into(),

@@ -2,15 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use lanista_rl::settings::{Hyperparameters, Settings};
-use lanista_rl::{Cause, Checkpoint, Occasion, Score};
+use lanista_rl::settings::Settings;
+use lanista_rl::state::{Checkpoint, CheckpointReason};
 use lanista_unity::Package;
 
-use super::checkpoint::{self, EXTENSION, Header, TooNew};
+use super::checkpoint::{self, EXTENSION, Header};
 use super::status::Entry;
 use super::{layout, python};
-use crate::files::FileError;
-use crate::{Result, bail, files};
+use crate::{Error, Result, bail, files};
 
 /// This many of the newest checkpoints keep their buffers, and stay even if they are only autosaves.
 const NEWEST: usize = 2;
@@ -39,11 +38,11 @@ pub fn survey(folder: &Path) -> Result<Survey> {
     for path in files::list(folder).into_iter().filter(|path| layout::is_numbered(path, EXTENSION)) {
         match checkpoint::read_header(&path) {
             Ok(header) => survey.stored.push(Stored { path, header }),
-            Err(cause) if cause.is::<TooNew>() => return Err(cause),
+            Err(cause @ Error::TooNew(_)) => return Err(cause),
             Err(cause) => survey.damaged.push(cause.to_string()),
         }
     }
-    survey.stored.sort_by_key(|stored| stored.header.course.serial);
+    survey.stored.sort_by_key(|stored| stored.header.run.serial);
     Ok(survey)
 }
 
@@ -57,7 +56,7 @@ pub(crate) fn readable(folder: &Path) -> Vec<Stored> {
             stored.push(Stored { path, header });
         }
     }
-    stored.sort_by_key(|stored| stored.header.course.serial);
+    stored.sort_by_key(|stored| stored.header.run.serial);
     stored
 }
 
@@ -85,23 +84,6 @@ pub fn newest(folder: &Path) -> Result<Option<Stored>> {
     Ok(None)
 }
 
-/// `save_replay_buffer`, or `None` for a trainer that has no replay buffer.
-pub(crate) fn saves_replay_buffer(settings: &Settings) -> Option<bool> {
-    match &settings.hyperparameters {
-        Hyperparameters::Sac(own) => Some(own.save_replay_buffer),
-        Hyperparameters::OnPolicy(_) => None,
-    }
-}
-
-fn is_lack_of_space(cause: &Cause) -> bool {
-    cause.downcast_ref::<FileError>().is_some_and(FileError::is_lack_of_space)
-}
-
-/// Whether a score is at least as high as an earlier one, under the same conditions.
-fn beats(new: &Score, old: &Score) -> bool {
-    new.lessons_passed == old.lessons_passed && new.value >= old.value
-}
-
 /// Writes the checkpoints of one line of training, and prunes only those.
 pub(super) struct CheckpointStore {
     behavior: String,
@@ -118,15 +100,15 @@ impl CheckpointStore {
     /// Writes a numbered checkpoint without waiting for its buffer, and returns its path.
     pub fn add_weights(&mut self, folder: &Path, checkpoint: &Checkpoint) -> Result<PathBuf> {
         let progress = &checkpoint.state.progress;
-        let path = layout::numbered(folder, progress.step, checkpoint.occasion == Occasion::Precaution);
+        let path = layout::numbered(folder, progress.step, checkpoint.reason == CheckpointReason::Autosave);
         self.line.retain(|stored| stored.path.parent() == Some(folder) && stored.path.exists());
         // A step that is saved again keeps the buffer that it was saved with.
         let same = self.line.iter().rfind(|stored| {
-            stored.header.progress.step == progress.step && stored.header.progress.cadence == progress.cadence
+            stored.header.progress.step == progress.step && stored.header.progress.updates == progress.updates
         });
         let buffer = same.and_then(|same| same.header.buffer);
         match self.write(&path, checkpoint, buffer) {
-            Err(cause) if is_lack_of_space(&cause) && self.remove_unlearnt_steps() => {
+            Err(Error::File(cause)) if cause.is_lack_of_space() && self.remove_unlearnt_steps() => {
                 self.write(&path, checkpoint, None)?;
             }
             outcome => outcome?,
@@ -138,7 +120,7 @@ impl CheckpointStore {
     fn remove_unlearnt_steps(&self) -> bool {
         let mut has_freed = false;
         for Stored { path, header } in &self.line {
-            if saves_replay_buffer(&header.settings).is_none()
+            if header.settings.algorithm.saves_replay_buffer().is_none()
                 && let Some(buffer) = header.buffer_path(path).filter(|buffer| buffer.exists())
             {
                 has_freed |= files::remove(&buffer).is_ok();
@@ -152,7 +134,7 @@ impl CheckpointStore {
         if checkpoint.state.buffer.is_empty() {
             return Ok(());
         }
-        let checksum = checkpoint::write_buffer(path, &checkpoint.state.buffer)?;
+        let checksum = checkpoint::write_buffer(path, &checkpoint.state)?;
         self.write(path, checkpoint, Some(checksum))
     }
 
@@ -173,7 +155,7 @@ impl CheckpointStore {
         let path = layout::best_path(folder);
         if let Ok(stored) = checkpoint::read_header(&path)
             && let Some(old) = &stored.progress.best
-            && !checkpoint.state.progress.best.as_ref().is_some_and(|new| beats(new, old))
+            && !checkpoint.state.progress.best.as_ref().is_some_and(|new| new.matches_or_beats(old))
         {
             let former = layout::former_best(folder, stored.progress.step);
             files::link(&path, &former)?;
@@ -191,12 +173,12 @@ impl CheckpointStore {
         let keep = usize::try_from(settings.keep_checkpoints).ok().filter(|&keep| keep > 0);
         // A replay buffer is superseded only by another.
         let last_replay = self.line.iter().rposition(|stored| stored.header.buffer.is_some());
-        let last_replay = last_replay.filter(|_| saves_replay_buffer(settings) == Some(true));
+        let last_replay = last_replay.filter(|_| settings.algorithm.saves_replay_buffer() == Some(true));
         let mut counted = 0;
         let mut needed_buffers = Vec::new();
         for (age, at) in (0..self.line.len()).rev().enumerate() {
             let Stored { path, header } = &self.line[at];
-            let is_superseded = if header.occasion == Occasion::Precaution {
+            let is_superseded = if header.reason == CheckpointReason::Autosave {
                 age >= NEWEST
             } else {
                 counted += 1;
@@ -224,7 +206,7 @@ impl CheckpointStore {
 
     /// The line as `training_status.json` lists it.
     pub fn entries(&self) -> Vec<Entry> {
-        let counted = self.line.iter().filter(|stored| stored.header.occasion != Occasion::Precaution);
+        let counted = self.line.iter().filter(|stored| stored.header.reason != CheckpointReason::Autosave);
         let entry = |Stored { path, header }: &Stored| Entry {
             steps: header.progress.step,
             file_path: layout::model_of(path).display().to_string(),

@@ -4,7 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use lanista_games::Line;
-use lanista_rl::{Checkpoint, Course, Occasion, Save, Score, SensorKind, State, Statistics, Trajectory};
+use lanista_rl::env::SensorKind;
+use lanista_rl::rollout::Trajectory;
+use lanista_rl::run::CheckpointSink;
+use lanista_rl::state::{Checkpoint, CheckpointReason, RunProgress, Score, State};
+use lanista_rl::statistics::Statistics;
 use lanista_unity::Package;
 
 use super::{History, aside, checkpoint, events, layout, models, store};
@@ -19,8 +23,8 @@ const CONFIG: &str = "default_settings: {trainer_type: sac, keep_checkpoints: 1,
 struct Training {
     history: History,
     state: State,
-    course: Course,
-    save: Save,
+    run_progress: RunProgress,
+    save: CheckpointSink,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +41,9 @@ fn fresh_state(values: usize) -> State {
 
 fn state_for(config: &str, values: usize) -> State {
     let settings = Config::parse(config.as_bytes(), false).0.unwrap().settings_for("B").unwrap();
-    State::new(Line::new(&[SensorKind::Vector { len: values }], 1, 0).spec, settings, 1).unwrap()
+    let mut spec = Line::new(&[SensorKind::Vector { len: values }], 1, 0).spec;
+    spec.sensors[0].name = format!("VectorSensor_size{values}");
+    State::new(spec, settings, 1).unwrap()
 }
 
 impl Training {
@@ -50,7 +56,7 @@ impl Training {
         let mut history = History::open(&config, &choice, None).unwrap();
         let mut state = fresh_state(2);
         let save = history.begin("B", &mut state, Package::CURRENT, String::new()).unwrap().unwrap();
-        Training { course: history.course().clone(), history, state, save }
+        Training { run_progress: history.run_progress().clone(), history, state, save }
     }
 
     /// As when Play is pressed again, after the last checkpoint is stored.
@@ -59,24 +65,24 @@ impl Training {
         self.save = self.history.begin("B", &mut self.state, package, String::new()).unwrap().unwrap();
     }
 
-    fn checkpoint(&mut self, step: u64, occasion: Occasion) -> Checkpoint {
-        self.course.serial += 1;
+    fn checkpoint(&mut self, step: u64, reason: CheckpointReason) -> Checkpoint {
+        self.run_progress.serial += 1;
         self.state.progress.step = step;
         let bias = self.state.weights.find("actor/mlp/0/bias").unwrap().clone();
-        self.state.weights.get_mut(&bias).values_mut()[0] = self.course.serial as f32;
+        self.state.weights.get_mut(&bias).values_mut()[0] = self.run_progress.serial as f32;
         let trajectory = Trajectory { rewards: vec![step as f32], ..Trajectory::default() };
         let state = State { buffer: vec![Arc::new(trajectory.into())], ..self.state.clone() };
-        Checkpoint { state, course: self.course.clone(), occasion, reward: None }
+        Checkpoint { state, run: self.run_progress.clone(), reason, reward: None }
     }
 
-    fn save(&mut self, step: u64, occasion: Occasion) -> Result<()> {
-        let checkpoint = self.checkpoint(step, occasion);
+    fn save(&mut self, step: u64, reason: CheckpointReason) -> Result<(), lanista_rl::Cause> {
+        let checkpoint = self.checkpoint(step, reason);
         (self.save)(checkpoint)
     }
 
     fn save_best(&mut self, step: u64, lessons_passed: usize, value: f64) {
-        self.state.progress.best = Some(Score { lessons_passed, value });
-        self.save(step, Occasion::Best).unwrap();
+        self.state.progress.best = Some(Score { conditions: format!("lesson {lessons_passed}"), value });
+        self.save(step, CheckpointReason::Best).unwrap();
     }
 }
 
@@ -94,7 +100,7 @@ fn contents(folder: &Path) -> Vec<Vec<u8>> {
 fn newest(results: &Path) -> (PathBuf, State) {
     let path = store::newest(&results.join("ppo/B")).unwrap().unwrap().path;
     let any = fresh_state(2);
-    let state = restore::load(&path, &any.model.spec, &any.model.settings, true).unwrap();
+    let state = restore::load(&path, &any.model.policy.spec, &any.model.settings, true).unwrap();
     (path, state)
 }
 
@@ -106,13 +112,13 @@ fn a_fault_at_any_file_operation_leaves_the_run_resumable_and_the_other_line_who
             let results = tempfile::tempdir().unwrap();
             let mut first = Training::start(results.path(), Way::New);
             first.save_best(1, 0, 0.0);
-            first.save(2, Occasion::Final).unwrap();
+            first.save(2, CheckpointReason::Final).unwrap();
             drop(first);
             let before = contents(&results.path().join("ppo"));
 
             let mut second = Training::start(results.path(), way);
             files::OPERATIONS_LEFT.set(operations);
-            _ = second.save(3, Occasion::Final);
+            _ = second.save(3, CheckpointReason::Final);
             let is_complete = files::OPERATIONS_LEFT.replace(usize::MAX) > 0;
 
             let (_, state) = newest(results.path());
@@ -143,10 +149,10 @@ fn a_fault_at_any_file_operation_leaves_the_run_resumable_and_the_other_line_who
 fn the_weights_and_models_survive_a_buffer_that_cannot_be_written() {
     let results = tempfile::tempdir().unwrap();
     let mut training = Training::start(results.path(), Way::New);
-    training.save(1, Occasion::Scheduled).unwrap();
-    let last = training.checkpoint(2, Occasion::Final);
+    training.save(1, CheckpointReason::Scheduled).unwrap();
+    let last = training.checkpoint(2, CheckpointReason::Final);
     let elsewhere = tempfile::tempdir().unwrap();
-    let sum = checkpoint::write_buffer(&elsewhere.path().join("B"), &last.state.buffer).unwrap();
+    let sum = checkpoint::write_buffer(&elsewhere.path().join("B"), &last.state).unwrap();
     std::fs::create_dir(results.path().join(format!("ppo/B/{sum:08x}.buffer"))).unwrap();
     (training.save)(last).unwrap();
 
@@ -162,7 +168,7 @@ fn a_step_that_is_saved_again_without_its_buffer_keeps_it() {
     let results = tempfile::tempdir().unwrap();
     let mut training = Training::start(results.path(), Way::New);
     for with_buffer in [false, true, false] {
-        let mut checkpoint = training.checkpoint(1, Occasion::Final);
+        let mut checkpoint = training.checkpoint(1, CheckpointReason::Final);
         checkpoint.state.buffer.truncate(usize::from(with_buffer));
         (training.save)(checkpoint).unwrap();
     }
@@ -174,15 +180,15 @@ fn pruning_spares_foreign_files_and_autosaves_push_nothing_out() {
     let results = tempfile::tempdir().unwrap();
     let folder = results.path().join("ppo/B");
     let mut training = Training::start(results.path(), Way::New);
-    training.save(7, Occasion::Scheduled).unwrap();
+    training.save(7, CheckpointReason::Scheduled).unwrap();
     for name in ["B-8.pt", "B-8.onnx", "notes.buffer", "B-0.safetensors"] {
         std::fs::write(folder.join(name), "theirs").unwrap();
     }
     for step in [8, 9, 9] {
-        training.save(step, Occasion::Scheduled).unwrap();
+        training.save(step, CheckpointReason::Scheduled).unwrap();
     }
     for step in 10..13 {
-        training.save(step, Occasion::Precaution).unwrap();
+        training.save(step, CheckpointReason::Autosave).unwrap();
     }
     let autosaves = ["B-11.auto.safetensors", "B-12.auto.safetensors"];
     let others = ["B-8.onnx", "B-8.pt", "B-9.onnx", "B-9.safetensors", "notes.buffer"];
@@ -197,7 +203,7 @@ fn non_finite_weights_are_never_written() {
     let mut training = Training::start(results.path(), Way::New);
     let bias = training.state.weights.find("actor/mlp/0/bias").unwrap().clone();
     training.state.weights.get_mut(&bias).values_mut()[3] = f32::NAN;
-    let error = training.save(1, Occasion::Final).unwrap_err().to_string();
+    let error = training.save(1, CheckpointReason::Final).unwrap_err().to_string();
     assert!(error.starts_with("actor/mlp/0/bias is NaN or infinite"), "{error}");
     assert!(files::list(&results.path().join("ppo/B")).is_empty());
 }
@@ -221,11 +227,11 @@ fn a_behaviour_that_begins_again_with_more_sensors_goes_on_as_a_branch() {
     let results = tempfile::tempdir().unwrap();
     let mut training = Training::start(results.path(), Way::New);
     training.save_best(4, 0, 1.0);
-    training.save(5, Occasion::Final).unwrap();
+    training.save(5, CheckpointReason::Final).unwrap();
     let before = contents(&results.path().join("ppo"));
 
-    let mut spec = training.state.model.spec.clone();
-    spec.sensors.push(lanista_rl::Sensor::new(SensorKind::Vector { len: 3 }));
+    let mut spec = training.state.model.policy.spec.clone();
+    spec.sensors.push(lanista_rl::env::Sensor::new(SensorKind::Vector { len: 3 }));
     let grown = State::new(spec, training.state.model.settings.clone(), 1).unwrap();
     training.begin_again(grown, Package::CURRENT);
     assert!(training.state.progress.step == 5 && training.state.progress.best.is_none());
@@ -244,11 +250,11 @@ fn a_behaviour_that_begins_again_with_more_sensors_goes_on_as_a_branch() {
 fn each_change_of_the_game_in_one_process_sets_its_own_line_aside() {
     let results = tempfile::tempdir().unwrap();
     let mut training = Training::start(results.path(), Way::New);
-    training.save(1, Occasion::Final).unwrap();
+    training.save(1, CheckpointReason::Final).unwrap();
     // The second beginning changes nothing, and the third trains no step.
     for (values, step) in [(2, 2), (3, 2), (4, 3), (5, 4)] {
         training.begin_again(fresh_state(values), Package::CURRENT);
-        training.save(step, Occasion::Final).unwrap();
+        training.save(step, CheckpointReason::Final).unwrap();
     }
     assert_eq!(names(results.path()), ["ppo", "ppo.old1", "ppo.old2"]);
     for (run, values, step) in [("ppo.old1", 2, 2), ("ppo.old2", 4, 3), ("ppo", 5, 4)] {
@@ -265,12 +271,12 @@ fn the_best_model_follows_a_change_of_package_and_the_former_is_kept() {
     let folder = results.path().join("ppo/B");
     let mut training = Training::start(results.path(), Way::New);
     training.save_best(1, 0, 9.0);
-    training.save(2, Occasion::Final).unwrap();
+    training.save(2, CheckpointReason::Final).unwrap();
     let former = std::fs::read(folder.join("best.onnx")).unwrap();
 
     let package = "1.0.8".parse().unwrap();
     training.begin_again(fresh_state(2), package);
-    training.save(3, Occasion::Final).unwrap();
+    training.save(3, CheckpointReason::Final).unwrap();
     let (header, best) = checkpoint::read(&layout::best_path(&folder)).unwrap();
     assert_eq!(header.progress.step, 1);
     assert!(std::fs::read(folder.join("best.onnx")).unwrap() == models::export(&best, package).unwrap());
@@ -284,7 +290,7 @@ fn a_best_that_lost_its_model_to_a_kill_gets_it_back() {
     Training::start(results.path(), Way::New).save_best(1, 0, 9.0);
     let model = std::fs::read(&path).unwrap();
     std::fs::remove_file(&path).unwrap();
-    Training::start(results.path(), Way::Resume).save(2, Occasion::Scheduled).unwrap();
+    Training::start(results.path(), Way::Resume).save(2, CheckpointReason::Scheduled).unwrap();
     assert!(std::fs::read(&path).unwrap() == model);
 }
 
@@ -294,7 +300,7 @@ fn last_weights_that_stand_in_for_a_lost_best_do_not_take_its_score() {
     let mut training = Training::start(results.path(), Way::New);
     training.save_best(1, 0, 9.0);
     std::fs::remove_dir_all(results.path().join("ppo/B")).unwrap();
-    training.save(2, Occasion::Final).unwrap();
+    training.save(2, CheckpointReason::Final).unwrap();
     let best = checkpoint::read_header(&results.path().join("ppo/B/best.safetensors")).unwrap();
     assert_eq!((best.progress.step, best.progress.best), (2, None));
 }
@@ -306,12 +312,12 @@ fn on_a_full_disk_unlearnt_steps_give_way_to_weights_but_a_replay_buffer_does_no
         let results = tempfile::tempdir().unwrap();
         let mut training = Training::start(results.path(), Way::New);
         training.begin_again(state_for(config, 2), Package::CURRENT);
-        training.save(1, Occasion::Scheduled).unwrap();
+        training.save(1, CheckpointReason::Scheduled).unwrap();
         let first = store::newest(&results.path().join("ppo/B")).unwrap().unwrap();
         let buffer = first.header.buffer_path(&first.path).unwrap();
 
         files::FILLS_THE_DISK.set(buffer.clone());
-        assert_eq!(training.save(2, Occasion::Final).is_ok(), gives_way);
+        assert_eq!(training.save(2, CheckpointReason::Final).is_ok(), gives_way);
         assert_eq!(buffer.exists(), !gives_way);
         assert_eq!(newest(results.path()).1.progress.step, if gives_way { 2 } else { 1 });
     }
@@ -322,7 +328,7 @@ fn last_weights_whose_name_is_blocked_are_kept_beside_it() {
     let results = tempfile::tempdir().unwrap();
     let mut training = Training::start(results.path(), Way::New);
     std::fs::create_dir_all(results.path().join("ppo/B/B-2.safetensors")).unwrap();
-    let error = training.save(2, Occasion::Final).unwrap_err().to_string();
+    let error = training.save(2, CheckpointReason::Final).unwrap_err().to_string();
     let rescued = Path::new(error.split('"').nth_back(1).unwrap());
     assert!(error.contains("--resume-from") && rescued.starts_with(results.path()), "{error}");
     assert_eq!(checkpoint::verify(rescued).unwrap().progress.step, 2);
@@ -334,7 +340,7 @@ fn last_weights_whose_folder_cannot_be_made_again_are_kept_elsewhere() {
     let folder = results.path().join("ppo/B");
     let mut training = Training::start(results.path(), Way::New);
     std::fs::write(&folder, "in the way").unwrap();
-    let error = training.save(2, Occasion::Final).unwrap_err().to_string();
+    let error = training.save(2, CheckpointReason::Final).unwrap_err().to_string();
     let rescued = Path::new(error.split('"').nth_back(1).unwrap());
     drop(training);
 
@@ -353,9 +359,9 @@ fn a_folder_that_was_moved_is_made_again_unless_another_run_has_its_name() {
     let root = tempfile::tempdir().unwrap();
     let results = root.path().join("results");
     let mut training = Training::start(&results, Way::New);
-    training.save(1, Occasion::Scheduled).unwrap();
+    training.save(1, CheckpointReason::Scheduled).unwrap();
     std::fs::rename(&results, root.path().join("moved")).unwrap();
-    training.save(2, Occasion::Scheduled).unwrap();
+    training.save(2, CheckpointReason::Scheduled).unwrap();
     for file in ["B.onnx", "B/B-2.safetensors", "configuration.yaml", "run_logs/training_status.json"] {
         assert!(results.join("ppo").join(file).exists(), "{file}");
     }
@@ -363,8 +369,8 @@ fn a_folder_that_was_moved_is_made_again_unless_another_run_has_its_name() {
     assert!(super::claim::Claim::new(&results.join("ppo")).is_err());
 
     std::fs::remove_dir_all(&results).unwrap();
-    Training::start(&results, Way::New).save(3, Occasion::Final).unwrap();
+    Training::start(&results, Way::New).save(3, CheckpointReason::Final).unwrap();
     let others = contents(&results.join("ppo"));
-    training.save(3, Occasion::Final).unwrap();
+    training.save(3, CheckpointReason::Final).unwrap();
     assert!(others == contents(&results.join("ppo")) && results.join("ppo.moved1/B.onnx").exists());
 }

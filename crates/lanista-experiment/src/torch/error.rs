@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use lanista_rl::Cause;
-
 pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a `.pt` file cannot be read or imported. A message that names no file calls it "it".
@@ -12,7 +10,7 @@ pub(super) type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The file cannot be read from the disk.
     #[error(transparent)]
-    Read(Cause),
+    Read(crate::Error),
     /// The file was read, but holds no checkpoint.
     #[error("{} is not a checkpoint of mlagents-learn: {cause}", path.display())]
     NotACheckpoint {

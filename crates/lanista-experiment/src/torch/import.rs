@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 
 use lanista_graph::{Adam, Param, Tensor};
+use lanista_rl::env::BehaviorSpec;
+use lanista_rl::model::Model;
+use lanista_rl::networks::Moment;
 use lanista_rl::settings::Settings;
-use lanista_rl::{BehaviorSpec, Moment, State};
+use lanista_rl::state::State;
 
 use super::archive::{Archive, Moments, Stored};
 use super::error::{Error, Result};
@@ -13,7 +16,12 @@ use super::names;
 impl Archive {
     /// Its weights, normaliser, optimiser state and step, as a behaviour with this spec and these settings.
     pub fn import(&self, spec: BehaviorSpec, settings: Settings) -> Result<State> {
-        if State::least_parameters(&spec, &settings) > self.byte_len() as f64 {
+        // Each parameter takes four bytes. Counting one leaves room for the networks that the file need not hold.
+        let shapes = Model::shapes(&spec, &settings)?;
+        let trainable = shapes.params().iter().filter(|param| param.is_trainable());
+        let count: f64 =
+            trainable.map(|param| param.shape().iter().map(|&len| len as f64).product::<f64>()).sum();
+        if count > self.byte_len() as f64 {
             return Err(Error::Misfit("its weights do not fit the game's sensors".into()));
         }
         let mut state = State::unchecked(spec, settings, 0)?;
@@ -76,7 +84,7 @@ impl Archive {
             set(state, &format!("{prefix}/{}", param.name()), self.converted(stored, param)?);
             set(state, &format!("{prefix}/correction"), Tensor::new(&[], &[correction]));
         }
-        state.progress.cadence.optimizer_steps = moments.steps as u64;
+        state.progress.optimizer_steps = moments.steps as u64;
         Ok(())
     }
 
@@ -97,7 +105,7 @@ impl Archive {
 
     /// The policy's normaliser or, failing that, RND's: both have seen the same observations.
     fn import_normalizer(&self, state: &mut State) -> Result<()> {
-        for (sensor, moments) in state.progress.moments.0.iter_mut().enumerate() {
+        for (sensor, moments) in state.moments.0.iter_mut().enumerate() {
             let part = |name: &str| {
                 let key =
                     |body: &str| format!("{body}.observation_encoder.processors.{sensor}.normalizer.{name}");
@@ -123,7 +131,7 @@ impl Archive {
                 *moment = Moment { count, mean: mean.into(), spread: f64::from(spread).max(1e-12) };
             }
         }
-        state.model.normalizer.write(&state.progress.moments, &mut state.weights);
+        state.model.policy.normalizer.write(&state.moments, &mut state.weights);
         Ok(())
     }
 }

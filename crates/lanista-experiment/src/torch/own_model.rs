@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use lanista_onnx::Model;
 use lanista_onnx::proto::Node;
-use lanista_rl::SensorKind;
+use lanista_rl::env::SensorKind;
 
 use super::archive::Archive;
 use super::sensors::{MAX_SENSORS, kind_of};

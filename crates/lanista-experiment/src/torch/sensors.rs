@@ -4,8 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use lanista_rl::env::{BehaviorSpec, Sensor, SensorKind};
 use lanista_rl::settings::Network;
-use lanista_rl::{BehaviorSpec, Sensor, SensorKind};
 
 use super::archive::Archive;
 use super::error::{Error, Result};

@@ -1,8 +1,8 @@
 //! Works out a `.pt` file's trainer, actions and settings from the names and shapes of its weights.
 
-use lanista_rl::Actions;
+use lanista_rl::env::Actions;
 use lanista_rl::settings::{
-    Conditioning, Hyperparameters, Memory, Network, Settings, TrainerType, VisualEncoder,
+    AlgorithmSettings, Conditioning, Memory, Network, Settings, TrainerType, VisualEncoder,
 };
 
 use super::archive::{Archive, Stored};
@@ -68,8 +68,8 @@ impl Archive {
         network.normalize |=
             current.network_settings.normalize && self.unexplained_width(&network) == Some(0);
         if let Some(memory) = &mut network.memory {
-            let (batch_size, ..) = settings.sizes_and_rate();
-            memory.sequence_length = current.sequence_length().min(batch_size);
+            let batch_size = settings.algorithm.batch_size();
+            memory.sequence_length = current.network_settings.sequence_length().min(batch_size);
         }
         settings.network_settings = network;
         settings.behavioral_cloning = None;
@@ -96,9 +96,12 @@ impl Archive {
             PythonTrainer::Sac => TrainerType::Sac,
             PythonTrainer::Poca => TrainerType::Poca,
         };
-        let mut settings =
-            if current.trainer_type == trainer_type { current.clone() } else { Settings::of(trainer_type) };
-        if let Hyperparameters::OnPolicy(own) = &mut settings.hyperparameters {
+        let mut settings = if current.algorithm.trainer_type() == Some(trainer_type) {
+            current.clone()
+        } else {
+            Settings::of(trainer_type)
+        };
+        if let AlgorithmSettings::Ppo(own) = &mut settings.algorithm {
             own.shared_critic = Some(self.shares_critic());
         }
         settings

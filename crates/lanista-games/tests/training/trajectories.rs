@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use lanista_games::Line;
-use lanista_rl::Status::{Deciding, Ended, Interrupted};
+use lanista_rl::buffers::Experience;
+use lanista_rl::env::Status::{self, Deciding, Ended, Interrupted};
+use lanista_rl::env::{AgentId, Observations, Record, Sampler, Step, Team};
+use lanista_rl::rollout::Trajectory;
+use lanista_rl::run::RunOptions;
 use lanista_rl::settings::{Memory, Settings, TrainerType};
-use lanista_rl::*;
+use lanista_rl::{Cause, Environment};
 
-use crate::{Harness, NUMBER, base, on_policy};
+use crate::harness::Harness;
+use crate::presets::{NUMBER, base, on_policy};
 
 /// An agent's id, its status, and one number that is both its observation and its reward.
 type Entry = (i32, Status, f32);
@@ -19,9 +24,11 @@ impl Environment for Script<'_> {
     fn observe(&mut self, step: &mut Step) -> Result<(), Cause> {
         step.teams.resize_with(1, || Team::new("B", 0, Arc::new(Line::new(&[NUMBER], 1, 0).spec)));
         let entries = self.0.next().ok_or("the script is over")?;
-        step.interrupted_players.extend(entries.is_empty().then_some(0));
+        if entries.is_empty() {
+            step.interrupted_players.push(0);
+        }
         for &(id, status, number) in *entries {
-            step.teams[0].observations.columns[0].push(&[number]);
+            step.teams[0].observations.columns[0].push(&[number])?;
             step.teams[0].push(
                 Record {
                     agent: AgentId { player: 0, id },
@@ -104,12 +111,11 @@ fn mates_are_those_present_and_one_that_leaves_early_still_bootstraps() {
     on_policy(&mut settings).lambd = 1.0;
     let [early, first, _] = &buffer(&settings, script)[..] else { panic!("three agents ended") };
     let mates = &first.trajectory.mates;
-    assert_eq!(
-        (&mates.ends, numbers(&mates.observations, 4), &mates.rewards),
-        (&vec![1, 2, 3, 4], vec![20.0, 30.0, 31.0, 32.0], &vec![21.0, 31.0, 32.0])
-    );
-    assert_eq!(first.returns[2], 13.0 + 32.0);
-    assert!(early.trajectory.totals.outlived && early.returns[0] != 21.0 + 11.0);
+    assert_eq!(mates.ends, [1, 2, 3, 4]);
+    assert_eq!(numbers(&mates.observations, 4), [20.0, 30.0, 31.0, 32.0]);
+    assert_eq!(mates.rewards, [21.0, 31.0, 32.0]);
+    assert_eq!(first.estimate("returns")[2], 13.0 + 32.0);
+    assert!(early.trajectory.totals.outlived && early.estimate("returns")[0] != 21.0 + 11.0);
 }
 
 #[test]
@@ -121,7 +127,7 @@ fn each_agent_has_its_own_critic_memory() {
         let own = buffer(&settings, &[exchange; 5])
             .into_iter()
             .filter(|experience| experience.trajectory.agent.id == 1);
-        own.map(|experience| experience.critic_memories.clone()).collect::<Vec<_>>()
+        own.map(|experience| experience.estimate("critic memories").to_vec()).collect::<Vec<_>>()
     };
     let own = memories(2.0);
     assert!(own[0] == [0.0; 4] && own[1] != [0.0; 4] && own == memories(-3.0));

@@ -1,75 +1,214 @@
-//! The learning algorithms. Each file holds one's networks and losses, whole.
+//! The learning algorithms, each in a folder with its settings, networks, losses, update and schedule.
+//!
+//! An algorithm comes in four parts, which a behaviour makes in this order:
+//!
+//! 1. [`Algorithm`]: its hyperparameters, and what it needs of acting.
+//! 2. [`Networks`]: its critics and optimisers, beside the actor that every behaviour has.
+//! 3. [`UpdateSchedule`]: when to learn. It lives on the game's thread, which so never has to ask the learner.
+//! 4. [`Trainer`]: its buffer and its update. It lives on the learner's thread.
+//!
+//! Devices, checkpoints, self-play and the undoing of bad updates are not an algorithm's concern. The example
+//! `reinforce` of `lanista-games` adds one from outside this crate, through [`AlgorithmSettings::Custom`].
 
 pub(crate) mod cloning;
-pub(crate) mod poca;
-pub(crate) mod ppo;
-pub(crate) mod sac;
+mod critic;
+pub mod poca;
+pub mod ppo;
+mod registry;
+pub mod sac;
+mod schedule;
 
-use lanista_graph::{TraceError, Value};
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+use std::sync::Arc;
 
-use crate::batch::Batch;
-use crate::{Computation, Model};
+use lanista_graph::{NoiseKey, Weights};
 
-pub(crate) const POLICY_LOSS: &str = "Losses/Policy Loss";
-pub(crate) const VALUE_LOSS: &str = "Losses/Value Loss";
+pub use self::cloning::Cloner;
+pub use self::registry::{AlgorithmSettings, TrainerType};
+pub use self::schedule::Schedule;
+use crate::buffers::{Computation, Experience, Minibatches, Scheduled, Sequences};
+use crate::env::AgentId;
+use crate::error::Error;
+use crate::networks::settings::Network;
+use crate::networks::{ModelBuilder, PolicyNetwork};
+use crate::rewards::Signal;
+use crate::rewards::settings::RewardSignals;
+use crate::rollout::{RolloutNeeds, Trajectory};
+use crate::statistics::SharedStatistics;
+use crate::validation::BadSetting;
 
-#[derive(Debug)]
-pub(crate) enum Algorithm {
-    Ppo(Box<ppo::Ppo>),
-    Poca(Box<poca::Poca>),
-    Sac(Box<sac::Sac>),
-}
+/// The TensorBoard tag of the actor's loss.
+pub const POLICY_LOSS: &str = "Losses/Policy Loss";
+/// The TensorBoard tag of the critic's loss.
+pub const VALUE_LOSS: &str = "Losses/Value Loss";
+const LEARNING_RATE_TAG: &str = "Policy/Learning Rate";
+/// Where a linear schedule of the learning rate ends.
+const FINAL_LEARNING_RATE: f64 = 1e-10;
 
-/// What a critic makes of a batch. Each has one column for each reward signal.
-pub(crate) struct Estimates<'g> {
-    pub values: Value<'g>,
-    pub baselines: Option<Value<'g>>,
-    /// The critic's memories after each row, side by side.
-    pub memory: Option<Value<'g>>,
-}
+/// A trainer type with its hyperparameters.
+pub trait Algorithm: Debug + Send + Sync {
+    /// Its `trainer_type`.
+    fn name(&self) -> &'static str;
 
-impl Algorithm {
-    pub fn estimate<'g>(&self, batch: &Batch<'g, '_>) -> Estimates<'g> {
-        match self {
-            Algorithm::Ppo(ppo) => ppo.estimate(batch),
-            Algorithm::Poca(poca) => poca.estimate(batch),
-            Algorithm::Sac(sac) => sac.estimate(batch),
-        }
+    /// The steps in each gradient step.
+    fn batch_size(&self) -> usize;
+
+    /// The steps that its buffer holds.
+    fn buffer_size(&self) -> usize;
+
+    /// The learning rate at the start.
+    fn learning_rate(&self) -> f64;
+
+    /// What it needs of acting.
+    fn rollout_needs(&self) -> RolloutNeeds;
+
+    /// Declares its networks and optimisers. The actor is already declared, under `actor`.
+    fn networks(&self, builder: &mut ModelBuilder<'_>, policy: &PolicyNetwork) -> Arc<dyn Networks>;
+
+    /// Its schedule, from the `counters` and `buffer` of a checkpoint. Both are empty in a new run.
+    fn schedule(&self, counters: &Counters, buffer: &Sequences) -> Box<dyn UpdateSchedule>;
+
+    /// Refuses hyperparameters that could not train. The sizes and the learning rate are checked for it.
+    fn validate(&self, _network: &Network) -> Result<(), BadSetting> {
+        Ok(())
     }
 
-    /// One gradient step, as programs that share no parameter and so can run side by side.
-    pub fn objectives(&self, model: &Model) -> Result<Vec<Computation>, TraceError> {
-        match self {
-            Algorithm::Ppo(ppo) => ppo.objectives(model),
-            Algorithm::Poca(poca) => poca.objectives(model),
-            Algorithm::Sac(sac) => {
-                Ok(vec![Computation::objective("sac", model, |batch| sac.objective(batch))?])
-            }
-        }
+    /// The settings that it accepts, but that probably do not do what was meant.
+    fn warnings(&self, _signals: &RewardSignals) -> Vec<BadSetting> {
+        Vec::new()
+    }
+
+    /// The steps that must be played before its first update.
+    fn warm_up_steps(&self) -> u64 {
+        self.buffer_size() as u64
+    }
+
+    /// `save_replay_buffer`, or `None` if its buffer holds only what is yet to be learnt from, which is always saved.
+    fn saves_replay_buffer(&self) -> Option<bool> {
+        None
     }
 }
 
-/// Each step's λ-return, from the rewards and the values, which include the one after the last step.
-pub(crate) fn lambda_returns(rewards: &[f32], values: &[f32], gamma: f64, lambda: f64) -> Vec<f32> {
-    let mut later = f64::from(values[rewards.len()]);
-    let mut returns = vec![0.0; rewards.len()];
-    for step in (0..rewards.len()).rev() {
-        later = f64::from(rewards[step])
-            + gamma * (lambda * later + (1.0 - lambda) * f64::from(values[step + 1]));
-        returns[step] = later as f32;
+/// An algorithm's parameters, whose values are kept apart in [`Weights`].
+pub trait Networks: Debug + Send + Sync {
+    /// Traces the losses, and places them on devices.
+    fn trainer(self: Arc<Self>, setup: &mut TrainerSetup<'_>) -> Result<Box<dyn Trainer>, Error>;
+
+    /// The name and length of each estimate of a stored experience. A buffer that differs is not resumed.
+    fn estimate_lengths(
+        &self,
+        _steps: usize,
+        _network: &Network,
+        _signals: usize,
+    ) -> Vec<(&'static str, usize)> {
+        Vec::new()
     }
-    returns
 }
 
-#[cfg(test)]
-mod tests {
-    use super::lambda_returns;
+/// What an [`UpdateSchedule`] keeps in a checkpoint, by name.
+pub type Counters = BTreeMap<String, f64>;
 
-    #[test]
-    fn returns_run_from_one_step_ahead_to_the_whole_discounted_sum() {
-        let (rewards, values) = ([1.0, 2.0, 4.0], [10.0, 20.0, 40.0, 8.0]);
-        assert_eq!(lambda_returns(&rewards, &values, 0.5, 0.0), [11.0, 22.0, 8.0]);
-        assert_eq!(lambda_returns(&rewards, &values, 0.5, 1.0), [4.0, 6.0, 8.0]);
-        assert_eq!(lambda_returns(&rewards, &values, 0.5, 0.5), [9.5, 14.0, 8.0]);
+/// Decides when an update is due.
+pub trait UpdateSchedule: Send {
+    /// Counts a trajectory that goes to the trainer.
+    fn record(&mut self, trajectory: &Trajectory);
+
+    /// Whether an update should start.
+    fn is_due(&self) -> bool;
+
+    /// Counts the update that is due as started.
+    fn start_update(&mut self) -> OwedSteps;
+
+    /// What it needs in order to resume, besides the buffer.
+    fn counters(&self) -> Counters {
+        Counters::new()
     }
+}
+
+/// The gradient steps that an update owes, where the schedule decides that rather than the buffer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OwedSteps {
+    /// Those of the policy and its critics.
+    pub policy: usize,
+    /// Those of the learnt reward signals.
+    pub reward_signals: usize,
+}
+
+/// One update, as the game's thread asks for it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct UpdateRequest {
+    /// The behaviour's step, for scheduled hyperparameters.
+    pub step: u64,
+    /// Keys all of its random numbers.
+    pub key: NoiseKey,
+    /// From [`UpdateSchedule::start_update`].
+    pub owed: OwedSteps,
+}
+
+/// An algorithm's buffer, and its update.
+pub trait Trainer: Send {
+    /// Puts a trajectory into the buffer. It may change state in `weights` that no objective assigns.
+    fn add(&mut self, trajectory: Trajectory, weights: &mut Weights) -> Result<(), Error>;
+
+    /// Forgets an episode that was cut off.
+    fn abandon(&mut self, _agent: AgentId) {}
+
+    /// Learns. On an error, everything since the last commit is undone; otherwise all of it is committed.
+    fn update(&mut self, request: UpdateRequest, update: &mut dyn Update) -> Result<(), Error>;
+
+    /// What the buffer holds.
+    fn buffer(&self) -> &Sequences;
+
+    /// The scheduled hyperparameters that an update at `step` would use.
+    fn scheduled(&self, step: u64) -> Scheduled;
+}
+
+/// What a [`Trainer`] is made from.
+pub struct TrainerSetup<'s> {
+    /// The actor.
+    pub policy: &'s PolicyNetwork,
+    /// The reward signals.
+    pub signals: &'s Arc<[Signal]>,
+    /// Where schedules end.
+    pub max_steps: u64,
+    /// What the buffer starts with.
+    pub buffer: Vec<Arc<Experience>>,
+    /// The gradient steps of the learnt reward signals. If they are not taken, those signals are refused.
+    pub reward_objectives: Vec<Computation>,
+    /// If it is not taken, `behavioral_cloning` is refused.
+    pub cloner: Option<Cloner>,
+    /// Where to report anything but the outputs of objectives.
+    pub statistics: &'s SharedStatistics,
+    /// Puts objectives on devices.
+    pub placement: &'s mut dyn Placement,
+}
+
+/// Puts objectives on the run's devices.
+pub trait Placement {
+    /// Places objectives that learn from the same minibatches. They run side by side, so none may assign a
+    /// parameter that another reads.
+    fn place(&mut self, objectives: Vec<Computation>) -> Result<Placed, Error>;
+
+    /// Whether the game would go on clearly sooner if the first objective ran ahead of the others.
+    fn gains_from_going_first(&self, objectives: &[Computation]) -> bool;
+}
+
+/// Objectives that have been placed together.
+#[derive(Clone, Copy, Debug)]
+pub struct Placed(pub(crate) usize);
+
+/// What a [`Trainer`] can do during an update.
+pub trait Update {
+    /// Takes one step of each objective on each minibatch. A loss that is not finite is [`Error::Diverged`].
+    fn train(&mut self, objectives: Placed, minibatches: Minibatches<'_>) -> Result<(), Error>;
+
+    /// Adds a metric to the next summary, if the update is committed.
+    fn report(&mut self, tag: &'static str, value: f64);
+
+    /// Keeps the steps so far, whatever becomes of the rest. A weight that is not finite is [`Error::Diverged`].
+    fn commit(&mut self) -> Result<(), Error>;
+
+    /// Commits, and lets the game go on with the policy as it is. The rest of the update must not change it.
+    fn publish_policy(&mut self) -> Result<(), Error>;
 }

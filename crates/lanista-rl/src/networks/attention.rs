@@ -6,7 +6,7 @@ const HEADS: usize = 4;
 const EPSILON: f32 = 1e-7;
 
 #[derive(Clone, Debug)]
-pub struct Attention {
+pub(crate) struct Attention {
     query: Linear,
     key: Linear,
     value: Linear,
@@ -36,7 +36,9 @@ impl Attention {
     /// The same for `[rows, capacity, width]`, where `padding` `[rows, capacity]` is one for absent entities.
     /// It has a second derivative, and is laid out as in the models that Unity ships.
     pub fn pool_padded<'g>(&self, entities: Value<'g>, padding: Value<'g>) -> Value<'g> {
-        let (rows, capacity, width) = (entities.rows(), padding.width(), entities.width());
+        let rows = entities.rows();
+        let capacity = padding.width();
+        let width = entities.width();
         let attended = self.block(entities, |queries, keys, values| {
             let by_head = |x: Value<'g>| {
                 x.reshape(Shape::rows(rows, &[capacity, HEADS, width / HEADS])).transpose(&[0, 2, 1, 3])

@@ -5,24 +5,31 @@ use std::collections::HashMap;
 
 use lanista_graph::{Init, Linear, Param, Scope};
 
-use crate::settings::Network;
-use crate::{Actions, BehaviorSpec, Normalizer};
+use super::normalizer::Normalizer;
+use super::settings::Network;
+use crate::env::{Actions, BehaviorSpec};
 
-/// A stretch of an axis.
+/// A stretch of a layer's inputs or outputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Part {
+    /// The encoding of the sensor at this position.
     Sensor(usize),
+    /// The continuous actions.
     Continuous,
+    /// The choices of the branch at this position.
     Branch(usize),
-    Other(&'static str),
+    /// Something else that can get longer at its end.
+    Growing(&'static str),
+    /// Learnt features, which mean nothing at another length.
+    Features(&'static str),
 }
 
 /// The stretches of an axis, with their lengths.
-pub type Parts = Vec<(Part, usize)>;
+pub(crate) type Parts = Vec<(Part, usize)>;
 
-/// An axis that can get longer.
+/// The axis of a parameter that can get longer.
 #[derive(Clone, Debug)]
-pub struct Growth {
+pub(crate) struct Layout {
     pub axis: usize,
     pub parts: Parts,
     /// The elements along the axis for each one of a part.
@@ -32,31 +39,57 @@ pub struct Growth {
 }
 
 /// By parameter name.
-pub type Layouts = HashMap<String, Growth>;
+pub(crate) type Layouts = HashMap<String, Layout>;
+
+impl Layout {
+    pub fn inputs(axis: usize, parts: &[(Part, usize)]) -> Layout {
+        Layout { axis, parts: parts.to_vec(), repeat: 1, is_input: true }
+    }
+
+    pub fn outputs(axis: usize, parts: &[(Part, usize)]) -> Layout {
+        Layout { is_input: false, ..Layout::inputs(axis, parts) }
+    }
+}
 
 /// What building a network needs.
 #[derive(Clone, Copy)]
 pub struct Blueprint<'b> {
+    /// The behaviour's sensors and actions.
     pub spec: &'b BehaviorSpec,
+    /// The network's sizes.
     pub settings: &'b Network,
     /// Used if the settings say to normalise.
-    pub normalizer: &'b Normalizer,
-    pub layouts: &'b RefCell<Layouts>,
+    pub(crate) normalizer: &'b Normalizer,
+    pub(crate) layouts: &'b RefCell<Layouts>,
 }
 
-pub fn width(parts: &[(Part, usize)]) -> usize {
+pub(crate) fn width(parts: &[(Part, usize)]) -> usize {
     parts.iter().map(|(_, len)| len).sum()
 }
 
 impl<'b> Blueprint<'b> {
+    /// The same for a network with other sizes.
     pub fn with(self, settings: &'b Network) -> Self {
         Blueprint { settings, ..self }
     }
 
-    pub fn record(self, param: &Param, axis: usize, parts: &[(Part, usize)], repeat: usize, is_input: bool) {
-        self.layouts
-            .borrow_mut()
-            .insert(param.name().to_owned(), Growth { axis, parts: parts.to_vec(), repeat, is_input });
+    pub(crate) fn record(self, param: &Param, layout: Layout) {
+        self.layouts.borrow_mut().insert(param.name().to_owned(), layout);
+    }
+
+    /// A parameter whose last axis is one part.
+    pub(crate) fn vector(
+        self,
+        scope: &mut Scope<'_>,
+        name: &str,
+        shape: &[usize],
+        part: Part,
+        init: Init,
+    ) -> Param {
+        let param = scope.param(name, shape, init);
+        let axis = shape.len() - 1;
+        self.record(&param, Layout::outputs(axis, &[(part, shape[axis])]));
+        param
     }
 
     /// A layer whose inputs are these parts.
@@ -68,7 +101,7 @@ impl<'b> Blueprint<'b> {
         init: Init,
     ) -> Linear {
         let layer = Linear::new(scope, width(inputs), outputs, init);
-        self.record(&layer.weight, 0, inputs, 1, true);
+        self.record(&layer.weight, Layout::inputs(0, inputs));
         layer
     }
 
@@ -81,23 +114,25 @@ impl<'b> Blueprint<'b> {
         init: Init,
     ) -> Linear {
         let layer = Linear::new(scope, inputs, width(outputs), init);
-        self.record(&layer.weight, 1, outputs, 1, false);
-        self.record(&layer.bias, 0, outputs, 1, false);
+        self.record(&layer.weight, Layout::outputs(1, outputs));
+        self.record(&layer.bias, Layout::outputs(0, outputs));
         layer
     }
 }
 
 impl Actions {
-    pub(crate) fn continuous_part(&self) -> Parts {
+    /// The continuous values, as a layer's inputs or outputs.
+    pub fn continuous_part(&self) -> Vec<(Part, usize)> {
         vec![(Part::Continuous, self.continuous)]
     }
 
-    pub(crate) fn branch_parts(&self) -> Parts {
+    /// Each branch's choices, as a layer's inputs or outputs.
+    pub fn branch_parts(&self) -> Vec<(Part, usize)> {
         self.branches.iter().enumerate().map(|(branch, &size)| (Part::Branch(branch), size)).collect()
     }
 
     /// The continuous values, then each branch one-hot.
-    pub(crate) fn flat_parts(&self) -> Parts {
+    pub fn flat_parts(&self) -> Vec<(Part, usize)> {
         [self.continuous_part(), self.branch_parts()].concat()
     }
 }

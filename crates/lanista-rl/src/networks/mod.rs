@@ -1,17 +1,31 @@
 //! The networks of ML-Agents, with its sizes and initialisations, since users' settings were tuned to them.
+//!
+//! A network is a struct of parameters with one forward function. Their values are kept apart, in `Weights`.
 
 mod attention;
-mod body;
+mod builder;
+mod encoder;
+mod inputs;
 mod layout;
+mod normalizer;
 mod policy;
-mod seen;
+mod sensor_matching;
+pub(crate) mod settings;
+mod trunk;
 mod visual;
+mod warm_start;
 
 pub(crate) use attention::Attention;
-pub use body::Recall;
-pub(crate) use body::{Body, Encoder, Mlp, ValueHeads, remember};
-pub(crate) use layout::{Blueprint, Growth, Layouts, Part, Parts};
-pub(crate) use policy::flat_actions;
-pub use policy::{Actor, Gaussian, Policy};
-pub use seen::Seen;
-pub(crate) use seen::{Entities, SensorFeed};
+pub use builder::ModelBuilder;
+pub(crate) use encoder::Encoder;
+pub use inputs::ObservationBatch;
+pub(crate) use inputs::{EntityLayout, SensorFeed};
+pub(crate) use layout::Layouts;
+pub use layout::{Blueprint, Part};
+pub(crate) use normalizer::RunningNormalizer;
+pub use normalizer::{Moment, Moments, Normalizer};
+pub use policy::{Actor, Gaussian, Policy, PolicyNetwork, flat_actions};
+pub(crate) use trunk::{Mlp, apply_memory};
+pub use trunk::{RecurrentState, Trunk, ValueHeads};
+pub use warm_start::Transfer;
+pub(crate) use warm_start::{Side, WarmStart};

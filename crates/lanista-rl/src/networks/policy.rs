@@ -4,30 +4,53 @@ use std::f32::consts::{E, LN_2, TAU};
 
 use lanista_graph::{Distribution, Init, Linear, Param, Scope, Value};
 
-use super::{Blueprint, Body, Part, Recall, Seen};
-use crate::Actions;
+use super::inputs::ObservationBatch;
+use super::layout::{Blueprint, Part};
+use super::normalizer::Normalizer;
+use super::settings::Network;
+use super::trunk::{RecurrentState, Trunk};
+use crate::env::{Actions, BehaviorSpec};
 
 const EPSILON: f32 = 1e-7;
 /// An unsquashed policy sends the game its action clipped to this, and divided by it.
 const GAME_SCALE: f32 = 3.0;
 
+/// All that acting and export need of a model.
 #[derive(Clone, Debug)]
-enum Spread {
-    /// One for all observations.
+pub struct PolicyNetwork {
+    /// What it sees and does.
+    pub spec: BehaviorSpec,
+    /// Its sizes.
+    pub settings: Network,
+    /// The network itself.
+    pub actor: Actor,
+    /// The behaviour's normaliser, which its other networks share.
+    pub normalizer: Normalizer,
+    /// The normaliser's parameters and the actor's.
+    pub params: Vec<Param>,
+}
+
+/// Where a Gaussian's standard deviation comes from.
+#[derive(Clone, Debug)]
+enum LogSigma {
+    /// A parameter that is the same for all observations.
     Free(Param),
     Conditional(Linear),
 }
 
+/// A trunk with a head for the continuous actions and one for each branch.
 #[derive(Clone, Debug)]
 pub struct Actor {
-    pub(crate) body: Body,
-    continuous: Option<(Linear, Spread)>,
+    pub(crate) trunk: Trunk,
+    continuous: Option<(Linear, LogSigma)>,
     branches: Vec<Linear>,
     actions: Actions,
+    squashed: bool,
 }
 
 /// What an actor makes of a batch of observations.
 pub struct Policy<'g> {
+    /// `None` without continuous actions.
     pub continuous: Option<Gaussian<'g>>,
     /// Each branch's probabilities, `[rows, choices]`, with forbidden choices at zero.
     pub branches: Vec<Value<'g>>,
@@ -36,62 +59,91 @@ pub struct Policy<'g> {
     pub(crate) features: Value<'g>,
 }
 
+/// The distribution of the continuous actions.
 #[derive(Clone, Copy)]
 pub struct Gaussian<'g> {
+    /// `[rows, actions]`, before any squashing.
     pub mean: Value<'g>,
     deviation: Value<'g>,
-    /// Whether an action is the tanh of a draw, as in SAC.
     squashed: bool,
 }
 
 impl Actor {
+    /// A `squashed` actor's continuous action is the tanh of a draw, whose deviation depends on the observation.
     pub(crate) fn new(scope: &mut Scope<'_>, blueprint: Blueprint<'_>, squashed: bool) -> Actor {
-        let (body, actions) = (Body::new(scope, blueprint, &[]), blueprint.spec.actions.clone());
-        let continuous = (actions.continuous > 0).then(|| {
-            let mut head = |name| {
-                blueprint.layer_to(&mut scope.at(name), body.width, &actions.continuous_part(), Init::He(0.2))
-            };
+        let trunk = Trunk::new(scope, blueprint, &[]);
+        let actions = blueprint.spec.actions.clone();
+        let mut continuous = None;
+        if actions.continuous > 0 {
+            let outputs = actions.continuous_part();
+            let mut head =
+                |name| blueprint.layer_to(&mut scope.at(name), trunk.width, &outputs, Init::He(0.2));
             let mean = head("mean");
-            if squashed {
-                return (mean, Spread::Conditional(head("log_sigma")));
-            }
-            let free = scope.param("log_sigma", &[1, actions.continuous], Init::Constant(0.0));
-            blueprint.record(&free, 1, &actions.continuous_part(), 1, false);
-            (mean, Spread::Free(free))
-        });
-        let branch = |(index, &size)| {
-            blueprint.layer_to(
+            let log_sigma = if squashed {
+                LogSigma::Conditional(head("log_sigma"))
+            } else {
+                let shape = [1, actions.continuous];
+                LogSigma::Free(blueprint.vector(
+                    scope,
+                    "log_sigma",
+                    &shape,
+                    Part::Continuous,
+                    Init::Constant(0.0),
+                ))
+            };
+            continuous = Some((mean, log_sigma));
+        }
+        let mut branches = Vec::new();
+        for (index, part) in actions.branch_parts().into_iter().enumerate() {
+            branches.push(blueprint.layer_to(
                 &mut scope.at("branch").at(index),
-                body.width,
-                &[(Part::Branch(index), size)],
+                trunk.width,
+                &[part],
                 Init::He(0.1),
-            )
-        };
-        let branches = actions.branches.iter().enumerate().map(branch).collect();
-        Actor { body, continuous, branches, actions }
+            ));
+        }
+        Actor { trunk, continuous, branches, actions, squashed }
     }
 
     /// `allowed` is `[rows, choices]`, one where a choice may be taken; without it all may.
-    pub fn forward<'g>(&self, seen: &Seen<'g>, allowed: Option<Value<'g>>, recall: Recall<'g>) -> Policy<'g> {
-        let (features, memory) = self.body.forward(seen, recall);
-        let continuous = self.continuous.as_ref().map(|(mean, spread)| {
-            let (graph, mean) = (features.graph(), mean.forward(features));
-            let log_sigma = match spread {
-                Spread::Conditional(layer) => layer.forward(features).clip(-20.0, 2.0),
+    pub fn forward<'g>(
+        &self,
+        observations: &ObservationBatch<'g>,
+        allowed: Option<Value<'g>>,
+        state: RecurrentState<'g>,
+    ) -> Policy<'g> {
+        let (features, memory) = self.trunk.forward(observations, state);
+        let graph = features.graph();
+        let continuous = self.continuous.as_ref().map(|(mean, log_sigma)| {
+            let mean = mean.forward(features);
+            let log_sigma = match log_sigma {
+                LogSigma::Conditional(layer) => layer.forward(features).clip(-20.0, 2.0),
                 // Barracuda does not stretch a constant over the batch by itself.
-                Spread::Free(param) if graph.mode().exporting => mean * 0.0 + graph.param(param),
-                Spread::Free(param) => graph.param(param),
+                LogSigma::Free(param) if graph.mode().exporting => mean * 0.0 + graph.param(param),
+                LogSigma::Free(param) => graph.param(param),
             };
-            Gaussian { mean, deviation: log_sigma.exp(), squashed: matches!(spread, Spread::Conditional(_)) }
+            Gaussian { mean, deviation: log_sigma.exp(), squashed: self.squashed }
         });
-        let branches =
-            self.branches.iter().zip(self.actions.branch_ranges()).map(|(layer, (start, size))| {
-                let logits = layer.forward(features);
-                let masked = |allowed: Value<'g>| logits * allowed - (allowed * -1.0 + 1.0) * 1e8;
-                allowed.map_or(logits, |allowed| masked(allowed.columns(start, size))).softmax()
-            });
-        Policy { continuous, branches: branches.collect(), memory, features }
+        let mut branches = Vec::new();
+        for (layer, (start, size)) in self.branches.iter().zip(self.actions.branch_ranges()) {
+            let mut logits = layer.forward(features);
+            if let Some(allowed) = allowed {
+                let allowed = allowed.columns(start, size);
+                logits = logits * allowed - (allowed * -1.0 + 1.0) * 1e8;
+            }
+            branches.push(logits.softmax());
+        }
+        Policy { continuous, branches, memory, features }
     }
+
+    /// Continuous actions as a trajectory holds them, in the game's units.
+    pub(crate) fn stored_for_game<'g>(&self, actions: Value<'g>) -> Value<'g> {
+        scale_for_game(actions, self.squashed)
+    }
+}
+
+fn scale_for_game(action: Value<'_>, squashed: bool) -> Value<'_> {
+    if squashed { action } else { action.clip(-GAME_SCALE, GAME_SCALE) / GAME_SCALE }
 }
 
 impl<'g> Gaussian<'g> {
@@ -101,17 +153,13 @@ impl<'g> Gaussian<'g> {
     }
 
     /// The action that learning works with, for a draw or the mean.
-    pub(crate) fn action(self, draw: Value<'g>) -> Value<'g> {
+    pub fn action(self, draw: Value<'g>) -> Value<'g> {
         if self.squashed { draw.tanh() } else { draw }
     }
 
     /// What the game gets, for a draw or the mean: always between -1 and 1.
     pub fn for_game(self, draw: Value<'g>) -> Value<'g> {
-        Gaussian::action_for_game(self.action(draw), self.squashed)
-    }
-
-    pub(crate) fn action_for_game(action: Value<'g>, squashed: bool) -> Value<'g> {
-        if squashed { action } else { action.clip(-GAME_SCALE, GAME_SCALE) / GAME_SCALE }
+        scale_for_game(self.action(draw), self.squashed)
     }
 
     /// As [`Gaussian::for_game`], but with a gradient beyond the clipping too.
@@ -119,8 +167,8 @@ impl<'g> Gaussian<'g> {
         if self.squashed { draw.tanh() } else { draw / GAME_SCALE }
     }
 
-    /// Of each dimension of a draw's action.
-    pub(crate) fn log_probability(self, draw: Value<'g>) -> Value<'g> {
+    /// The log-density of each dimension of a draw's action.
+    pub fn log_probability(self, draw: Value<'g>) -> Value<'g> {
         let constant = (self.deviation + EPSILON).ln() + 0.5 * TAU.ln();
         let density = -(draw - self.mean).square() / (2.0 * self.deviation.square() + EPSILON) - constant;
         if self.squashed { density - 2.0 * (LN_2 - draw - (-2.0 * draw).softplus()) } else { density }
@@ -141,8 +189,8 @@ impl<'g> Policy<'g> {
             .collect()
     }
 
-    /// One column for each continuous dimension and each branch of `draws`, which is laid out like an action.
-    pub(crate) fn log_probabilities(&self, draws: Value<'g>) -> Value<'g> {
+    /// The log-probability of each continuous dimension and each branch of `draws`, which is laid out like an action.
+    pub fn log_probabilities(&self, draws: Value<'g>) -> Value<'g> {
         let first_branch = draws.width() - self.branches.len();
         let continuous =
             self.continuous.map(|gaussian| gaussian.log_probability(draws.columns(0, first_branch)));
@@ -152,8 +200,8 @@ impl<'g> Policy<'g> {
         Value::concat(&continuous.into_iter().chain(branches).collect::<Vec<_>>(), 1)
     }
 
-    /// `[rows, 1]`: the mean over continuous dimensions, plus the sum over branches.
-    pub(crate) fn entropy(&self) -> Value<'g> {
+    /// The entropy, `[rows, 1]`: the mean over continuous dimensions, plus the sum over branches.
+    pub fn entropy(&self) -> Value<'g> {
         let continuous = self.continuous.map(|gaussian| {
             let mean = (0.5 * (TAU * E * gaussian.deviation.square() + EPSILON).ln()).mean(1);
             mean.broadcast_to([gaussian.mean.rows(), 1.into()])

@@ -2,8 +2,7 @@
 
 use lanista_graph::{Conv, Init, Linear, Scope, Value, Window};
 
-use super::{Blueprint, Part};
-use crate::settings::VisualEncoder;
+use super::settings::{Network, VisualEncoder};
 
 const LEAK: f32 = 0.01;
 const POOL: Window = Window { size: 3, stride: 2, padding: 0 };
@@ -42,7 +41,7 @@ impl VisualEncoder {
 }
 
 #[derive(Clone, Debug)]
-pub struct Visual {
+pub(crate) struct Visual {
     residual: bool,
     convs: Vec<Conv>,
     dense: Linear,
@@ -52,23 +51,22 @@ impl Visual {
     /// Both sides must be at least [`VisualEncoder::minimum_side`].
     pub fn new(
         scope: &mut Scope<'_>,
-        blueprint: Blueprint<'_>,
+        settings: &Network,
         [height, width, mut channels]: [usize; 3],
     ) -> Visual {
-        let kind = blueprint.settings.vis_encode_type;
-        let (residual, mut convs) = (kind == VisualEncoder::Resnet, Vec::new());
+        let kind = settings.vis_encode_type;
+        let residual = kind == VisualEncoder::Resnet;
+        let mut convs = Vec::new();
         for (out, size, stride) in convolutions(kind) {
             let window = Window { size, stride, padding: residual.into() };
             let conv = Conv::new(&mut scope.at(format_args!("conv/{}", convs.len())), channels, out, window);
-            blueprint.record(&conv.weight, 2, &[(Part::Other("channels"), channels)], 1, true);
             convs.push(conv);
             channels = out;
         }
         let shrink =
             |side| shrinking(kind).iter().fold(side, |side, window| window.places(side).unwrap_or(0));
         let features = shrink(height) * shrink(width) * channels;
-        let dense =
-            Linear::new(&mut scope.at("dense"), features, blueprint.settings.hidden_units, Init::He(1.41));
+        let dense = Linear::new(&mut scope.at("dense"), features, settings.hidden_units, Init::He(1.41));
         Visual { residual, convs, dense }
     }
 

@@ -3,8 +3,9 @@
 use lanista_games::Line;
 use lanista_onnx::proto::Tensor;
 use lanista_onnx::{Attribute, Model};
+use lanista_rl::env::{BehaviorSpec, SensorKind};
 use lanista_rl::settings::{Memory, Settings};
-use lanista_rl::{BehaviorSpec, SensorKind, State};
+use lanista_rl::state::State;
 use lanista_unity::{Package, check, export};
 
 const BARRACUDA: Package = Package(2, 3, 0);

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use lanista_games::Line;
-use lanista_rl::curriculum::Uniform;
-use lanista_rl::{Environment, Record, Sampler, SensorKind, Status, Step, Team};
+use lanista_rl::Environment;
+use lanista_rl::env::Uniform;
+use lanista_rl::env::{Record, Sampler, SensorKind, Status, Step, Team};
 use lanista_unity::proto::*;
 use lanista_unity::{
     Client, Conversation, Error, ImageOrder, MAX_MESSAGE, Package, PlayerSetup, Unity, UnityOptions,
@@ -35,7 +36,7 @@ fn conversation(package: &str, number: u32, image_order: Option<ImageOrder>) -> 
 fn message(key: &str, kind: SensorKind, statuses: &[Status]) -> UnityMessage {
     let mut team = Team::new("", 0, Arc::new(Line::new(&[kind], 1, 1).spec));
     for (row, &status) in statuses.iter().enumerate() {
-        team.observations.columns[0].push(&vec![row as f32; kind.count()]);
+        team.observations.columns[0].push(&vec![row as f32; kind.count()]).unwrap();
         team.push(Record { status, ..Record::default() }, None);
     }
     let list = AgentList { agents: (0..statuses.len()).map(|row| AgentInfo::of(&team, row)).collect() };

@@ -4,8 +4,13 @@ use std::sync::Arc;
 
 use lanista_games::Line;
 use lanista_graph::NoiseKey;
-use lanista_rl::settings::{Cloning, Hyperparameters, OnPolicy, Settings};
-use lanista_rl::*;
+use lanista_rl::algorithms::UpdateRequest;
+use lanista_rl::buffers::Recordings;
+use lanista_rl::env::{BehaviorSpec, Record, SensorKind, Status, Team};
+use lanista_rl::learner::{Learner, Resources};
+use lanista_rl::rollout::{Inference, Trajectory};
+use lanista_rl::settings::{AlgorithmSettings, Cloning, Ppo, Settings};
+use lanista_rl::state::State;
 use lanista_unity::Error;
 use lanista_unity::ImageOrder::Planar;
 use lanista_unity::demo::Demo;
@@ -67,23 +72,18 @@ fn cloning_the_hallway_expert_in_the_shared_data_predicts_held_out_actions() {
     let held_out = trajectories.split_off(70);
     let behavioral_cloning =
         Some(Cloning { demo_path: "x".into(), num_epoch: Some(30), ..Cloning::default() });
-    let hyperparameters =
-        Hyperparameters::OnPolicy(OnPolicy { batch_size: 128, buffer_size: 128, ..OnPolicy::default() });
-    let mut settings = Settings { behavioral_cloning, hyperparameters, ..Settings::default() };
+    let algorithm = AlgorithmSettings::Ppo(Ppo { batch_size: 128, buffer_size: 128, ..Ppo::default() });
+    let mut settings = Settings { behavioral_cloning, algorithm, ..Settings::default() };
     settings.network_settings.deterministic = true;
     let state = State::new(spec.clone(), settings, 1).unwrap();
     let recordings = Recordings {
         cloning: trajectories.into_iter().map(|trajectory| Arc::new(trajectory.into())).collect(),
         gail: Vec::new(),
     };
-    let mut learner = Learner::new(
-        state.clone(),
-        recordings,
-        &RunOptions { devices: Devices::Cores(1), ..RunOptions::default() },
-        Arc::default(),
-    )
-    .unwrap();
-    learner.imitate(0, NoiseKey::new(1)).unwrap();
+    let mut learner =
+        Learner::new(state.clone(), &recordings, &Resources::default(), &Default::default()).unwrap();
+    // The buffer is empty, so this update only clones.
+    learner.update(UpdateRequest { key: NoiseKey::new(1), ..UpdateRequest::default() }, |_, _| {}).unwrap();
 
     let mut team = Team::new("B", 0, Arc::new(spec));
     for (trajectory, step) in
@@ -93,11 +93,8 @@ fn cloning_the_hallway_expert_in_the_shared_data_predicts_held_out_actions() {
         team.push(Record::default(), None);
     }
     let expert: Vec<f32> = held_out.iter().flat_map(|trajectory| trajectory.actions.clone()).collect();
-    let mut acting = Acting::new(&state.model).unwrap();
-    let predicted = acting
-        .decide(&team, std::iter::repeat(&[][..]), learner.weights(), NoiseKey::default())
-        .unwrap()
-        .for_game;
+    let mut acting = Inference::new(&state.model.policy).unwrap();
+    let predicted = acting.decide(&team, [], learner.weights(), NoiseKey::default()).unwrap().for_game;
     let share = |count: usize| count as f64 / expert.len() as f64;
     let right = share(predicted.iter().zip(&expert).filter(|(a, b)| a == b).count());
     let commonest =
@@ -110,7 +107,7 @@ fn cloning_the_hallway_expert_in_the_shared_data_predicts_held_out_actions() {
 fn recording(statuses: &[Status]) -> (Vec<u8>, BehaviorSpec) {
     let mut team = Team::new("B", 0, Arc::new(Line::new(&[SensorKind::Vector { len: 1 }], 1, 0).spec));
     let record = |(row, &status): (usize, &Status)| {
-        team.observations.columns[0].push(&[row as f32]);
+        team.observations.columns[0].push(&[row as f32]).unwrap();
         team.push(Record { status, ..Record::default() }, None);
         DemoRecord {
             agent: AgentInfo::of(&team, row),

@@ -3,8 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use lanista_experiment::{locate, models};
+use lanista_rl::env::{BehaviorSpec, Sensor};
 use lanista_rl::settings::Settings;
-use lanista_rl::{BehaviorSpec, Sensor, State};
+use lanista_rl::state::State;
 use lanista_unity::Package;
 
 use crate::cli::Export;

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use lanista_rl::Environment;
+use lanista_rl::env::{BehaviorSpec, SensorKind, Step, Team};
 use lanista_rl::settings::VisualEncoder;
-use lanista_rl::{BehaviorSpec, Environment, SensorKind, Step, Team};
 use lanista_unity::Unity;
 
 use crate::cli::Init;

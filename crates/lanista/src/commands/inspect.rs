@@ -5,7 +5,8 @@ use std::path::Path;
 use lanista_experiment::locate::Target;
 use lanista_experiment::models;
 use lanista_onnx::Model;
-use lanista_rl::{BehaviorSpec, Sensor, Status};
+use lanista_rl::env::{BehaviorSpec, Sensor, Status};
+use lanista_rl::state::LessonProgress;
 use lanista_unity::{ImageOrder, Package};
 
 use crate::cli::Inspect;
@@ -75,21 +76,23 @@ fn describe_checkpoint(path: &Path, flags: &Inspect) -> Result<Vec<String>> {
     let progress = &header.progress;
     let mut lines = vec![
         format!(
-            "behaviour {:?}, trained by {:?} with package {}",
-            header.behavior, header.settings.trainer_type, header.package
+            "behaviour {:?}, trained by {} with package {}",
+            header.behavior,
+            header.settings.algorithm.name(),
+            header.package
         ),
         format!(
             "step {}, after {} optimiser steps, with seed {}",
-            progress.step, progress.cadence.optimizer_steps, progress.seed as i32
+            progress.step, progress.optimizer_steps, progress.seed as i32
         ),
     ];
-    if let Some(score) = progress.smoothed_return {
+    if let Some(score) = &progress.smoothed_return {
         lines.push(format!("smoothed return {:.3}", score.value));
     }
     if let Some(league) = &progress.league {
         lines.push(format!("ELO {:.1}, with {} snapshots", league.elo, header.snapshots));
     }
-    for (name, (lesson, _)) in &header.course.lessons {
+    for (name, LessonProgress { number: lesson, .. }) in &header.run.lessons {
         lines.push(format!("parameter {name:?} in lesson {lesson}"));
     }
     lines.extend(describe_spec(&header.spec));

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use lanista_rl::{Run, Statistics, Timings};
+use lanista_experiment::train::Game;
+use lanista_rl::Run;
+use lanista_rl::run::Timings;
+use lanista_rl::statistics::Statistics;
 
 use crate::console::one_line;
-use crate::game::Game;
 
 /// A curve is halved in detail whenever it has this many points.
 const MAX_POINTS: usize = 400;
@@ -102,27 +104,27 @@ impl Board {
         self.advice = game.advice();
         self.lessons = run
             .lessons()
-            .filter(|(name, _, lesson)| lesson.name != *name)
-            .map(|(name, _, lesson)| one_line(&format!("{name}: {}", lesson.name)))
+            .filter(|current| current.lesson.name != current.parameter)
+            .map(|current| one_line(&format!("{}: {}", current.parameter, current.lesson.name)))
             .collect();
         let now = Moment {
             at: Instant::now(),
             timings: run.timings(),
-            steps: run.trainers().iter().map(|trainer| trainer.step()).collect(),
+            steps: run.behaviors().iter().map(|behavior| behavior.step()).collect(),
         };
         // Time spent waiting for Play says nothing about speed.
         self.history.retain(|moment| {
             self.awaited.is_none() && moment.steps.len() == now.steps.len() && moment.at.elapsed() < WINDOW
         });
-        for (index, trainer) in run.trainers().iter().enumerate() {
+        for (index, behavior) in run.behaviors().iter().enumerate() {
             let rate = self.history.front().map_or(0.0, |first| {
                 (now.steps[index] - first.steps[index]) as f64 / (now.at - first.at).as_secs_f64()
             });
-            let panel = self.panel(trainer.name());
-            panel.step = trainer.step();
-            panel.max_steps = trainer.settings().max_steps;
+            let panel = self.panel(behavior.name());
+            panel.step = behavior.step();
+            panel.max_steps = behavior.settings().max_steps;
             panel.steps_per_second = rate;
-            panel.elo = trainer.progress().league.as_ref().map(|league| league.elo);
+            panel.elo = behavior.league().map(|league| league.elo);
             panel.extend_curve();
         }
         self.history.push_back(now);

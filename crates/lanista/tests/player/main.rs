@@ -9,7 +9,8 @@
 use std::collections::BTreeMap;
 
 use lanista_games::{Corridor, Line, Pendulum, Playground};
-use lanista_rl::{Cause, Environment, Sampler, SensorKind, Step};
+use lanista_rl::env::{Sampler, SensorKind, Step};
+use lanista_rl::{Cause, Environment};
 
 /// A game that changes at counted exchanges.
 struct Scripted {

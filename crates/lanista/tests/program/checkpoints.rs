@@ -5,7 +5,10 @@ use std::sync::{Arc, Mutex};
 use lanista_experiment::config::Config;
 use lanista_experiment::results::checkpoint;
 use lanista_games::{Line, Playground};
-use lanista_rl::*;
+use lanista_rl::env::{BehaviorSpec, SensorKind};
+use lanista_rl::run::{BehaviorBuilder, BehaviorSetup, CheckpointSink, RunOptions};
+use lanista_rl::state::{Checkpoint, CheckpointReason, RunProgress, State};
+use lanista_rl::{Cause, Run};
 use lanista_unity::Package;
 
 use crate::{Project, expect, fixture, walk};
@@ -15,14 +18,14 @@ struct StartFrom {
     saved: Arc<Mutex<Vec<Checkpoint>>>,
 }
 
-impl Hooks for StartFrom {
-    fn begin(&mut self, _: &str, _: &BehaviorSpec) -> Result<Recruit, Cause> {
+impl BehaviorBuilder for StartFrom {
+    fn build(&mut self, _: &str, _: &BehaviorSpec) -> Result<BehaviorSetup, Cause> {
         let saved = self.saved.clone();
-        let save: Save = Arc::new(move |checkpoint| {
+        let sink: CheckpointSink = Arc::new(move |checkpoint| {
             saved.lock().unwrap().push(checkpoint);
             Ok(())
         });
-        Ok(Recruit { save: Some(save), ..self.state.clone().into() })
+        Ok(BehaviorSetup { sink: Some(sink), ..self.state.clone().into() })
     }
 }
 
@@ -31,15 +34,22 @@ fn line(team: i32) -> Line {
 }
 
 /// Learns for a fixed number of a fresh game's steps.
-fn go_on(state: State, course: Course) -> Checkpoint {
-    let mut hooks = StartFrom { state, saved: Arc::default() };
+fn go_on(state: State, progress: RunProgress) -> Checkpoint {
+    let mut builder = StartFrom { state, saved: Arc::default() };
     let mut game = Playground::new(1).with(2, line(0)).with(2, line(1));
-    let mut run = Run::new(RunOptions { course, ..RunOptions::default() });
+    let mut run = Run::new(RunOptions { progress, ..RunOptions::default() }).unwrap();
     for _ in 0..150 {
-        run.advance(&mut game, &mut hooks).unwrap();
+        run.advance(&mut game, &mut builder, &mut ()).unwrap();
     }
     run.finish().unwrap();
-    hooks.saved.lock().unwrap().iter().rfind(|saved| saved.occasion == Occasion::Final).unwrap().clone()
+    builder
+        .saved
+        .lock()
+        .unwrap()
+        .iter()
+        .rfind(|saved| saved.reason == CheckpointReason::Final)
+        .unwrap()
+        .clone()
 }
 
 #[test]
@@ -54,17 +64,17 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
         );
         let settings = Config::parse(yaml.as_bytes(), false).0.unwrap().settings_for("Line").unwrap();
         let fresh = || State::new(line(0).spec, settings.clone(), 1).unwrap();
-        let middle = go_on(fresh(), Course::default());
+        let middle = go_on(fresh(), RunProgress::default());
         let project = Project::new("");
         let path = project.path("middle.safetensors");
         let header = checkpoint::write(&path, "Line", Package::CURRENT, &middle).unwrap();
         let mut loaded = fresh();
         lanista_experiment::restore::inherit(&mut loaded, &path, true).unwrap();
 
-        let steps = middle.state.progress.cadence.optimizer_steps;
-        let kept = go_on(middle.state, middle.course).state;
-        let loaded = go_on(loaded, header.course).state;
-        assert!(steps > 0 && kept.progress.cadence.optimizer_steps > steps, "{trainer}");
+        let steps = middle.state.progress.optimizer_steps;
+        let kept = go_on(middle.state, middle.run).state;
+        let loaded = go_on(loaded, header.run).state;
+        assert!(steps > 0 && kept.progress.optimizer_steps > steps, "{trainer}");
         assert_eq!(kept.progress, loaded.progress, "{trainer}");
         assert!(kept.weights == loaded.weights && kept.snapshots == loaded.snapshots, "{trainer}");
     }
@@ -72,10 +82,10 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
 
 /// These files are never regenerated: a new format adds a folder.
 #[test]
-fn runs_in_format_1_open_whole_and_go_on() {
-    for run in ["sac", "poca"] {
+fn runs_in_every_released_format_open_whole_and_go_on() {
+    for run in ["format-1/sac", "format-1/poca", "format-2/sac", "format-2/poca"] {
         let project = Project::new("");
-        let stored = fixture("format-1").join(run);
+        let stored = fixture(run);
         std::fs::create_dir_all(project.path("results/ppo/Line")).unwrap();
         for file in walk(&stored.join("Line")) {
             std::fs::copy(&file, project.path("results/ppo/Line").join(file.file_name().unwrap())).unwrap();
@@ -83,6 +93,7 @@ fn runs_in_format_1_open_whole_and_go_on() {
         let kept = lanista_experiment::results::store::newest(&stored.join("Line")).unwrap().unwrap();
         let state = project.newest("results/ppo/Line");
         let buffer = checkpoint::read_buffer(&kept.path, &kept.header).unwrap();
+        assert!(buffer.iter().all(|experience| state.model.could_have_made(experience)), "{run}");
         let squares = state
             .weights
             .iter()
@@ -92,7 +103,7 @@ fn runs_in_format_1_open_whole_and_go_on() {
         let facts = format!(
             "step {}, {} optimiser steps, {steps} buffered, {} snapshots, ELO {:.3?}, norm {:.4}\n",
             state.progress.step,
-            state.progress.cadence.optimizer_steps,
+            state.progress.optimizer_steps,
             state.snapshots.len(),
             state.progress.league.map(|league| league.elo),
             squares.sum::<f64>().sqrt()

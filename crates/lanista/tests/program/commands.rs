@@ -44,7 +44,7 @@ fn names_from_the_game_stay_text_in_a_report() {
     let project = Project::new("");
     let folder = project.path("run/a&b");
     std::fs::create_dir_all(&folder).unwrap();
-    let mut statistics = lanista_rl::Statistics::default();
+    let mut statistics = lanista_rl::statistics::Statistics::default();
     statistics.add("<script>alert(1)</script>", 1.0);
     lanista_experiment::results::events::EventWriter::create(&folder, 0, "")
         .unwrap()

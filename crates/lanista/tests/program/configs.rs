@@ -52,7 +52,10 @@ fn shared_data_typed_configs_give_their_listed_results() {
         std::fs::copy(&path, project.path("config.yaml")).unwrap();
         let text = output(project.command("check config.yaml"), values.is_null().into());
         assert!(words.iter().all(|words| text.contains(words)), "{text}");
-        assert_eq!(text.contains("config.yaml, line"), !words.is_empty(), "{text}");
+        // Several of these files have only a token max_steps.
+        let mut remarks =
+            text.lines().filter(|line| !line.ends_with("would stay untrained; raise max_steps"));
+        assert_eq!(remarks.any(|line| line.contains("config.yaml, line")), !words.is_empty(), "{text}");
         for (pointer, value) in values.as_object().into_iter().flatten() {
             let printed = project.command("check config.yaml").output().unwrap().stdout;
             let settings = json!(parse(printed).unwrap().settings_for("A").unwrap());

@@ -10,7 +10,7 @@ use lanista_experiment::config::Config;
 use lanista_experiment::results::{checkpoint, events};
 use lanista_experiment::torch::Archive;
 use lanista_games::{Line, Random};
-use lanista_rl::{BehaviorSpec, Record, SensorKind, Step, Team};
+use lanista_rl::env::{BehaviorSpec, Record, SensorKind, Step, Team};
 use lanista_unity::proto::*;
 use lanista_unity::{Conversation, ImageOrder, Package, demo::Demo};
 use prost::Message;
@@ -137,7 +137,7 @@ fn recordings() {
 fn protocol() {
     let mut team = Team::new("B", 0, Arc::new(every_sensor()));
     for (column, count) in team.observations.columns.iter_mut().zip([2, 12, 2]) {
-        column.push(&vec![0.5; count]);
+        column.push(&vec![0.5; count]).unwrap();
     }
     team.push(Record { group: 1, ..Record::default() }, None);
     let plain = AgentInfo::of(&team, 0);
@@ -236,7 +236,9 @@ fn checkpoints() {
 
 #[test]
 fn buffers() {
-    fuzz(&stored("buffer"), |bytes| checkpoint::decode_buffer(bytes).is_ok());
+    let specs: Vec<_> =
+        stored("safetensors").iter().map(|bytes| checkpoint::decode(bytes).unwrap().0.spec).collect();
+    fuzz(&stored("buffer"), |bytes| specs.iter().any(|spec| checkpoint::decode_buffer(bytes, spec).is_ok()));
 }
 
 #[test]
@@ -255,7 +257,7 @@ fn models() {
 #[test]
 fn event_files() {
     let project = Project::new("");
-    let mut statistics = lanista_rl::Statistics::default();
+    let mut statistics = lanista_rl::statistics::Statistics::default();
     statistics.add("Reward", 1.0);
     std::fs::create_dir(project.path("events")).unwrap();
     events::EventWriter::create(&project.path("events"), 0, "text").unwrap().add(1, &statistics).unwrap();

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use lanista_experiment::config::Config;
 use lanista_experiment::results::{checkpoint, events, store};
-use lanista_rl::State;
+use lanista_rl::state::State;
 
 use crate::{Project, expect, fixture, output};
 
@@ -294,7 +294,7 @@ fn a_forced_run_can_start_from_its_own_weights_even_for_a_late_behaviour() {
     project.configure(&TINY.replace("buffer_size: 64", "buffer_size: 9000"));
     assert_branches(&project, "config.yaml --force --initialize-from=ppo", "line,late=40");
     let learnt = |state: State| {
-        let params = state.model.policy_params.iter().filter(|param| param.is_trainable());
+        let params = state.model.policy.params.iter().filter(|param| param.is_trainable());
         params.map(|param| state.weights.get(param).clone()).collect::<Vec<_>>()
     };
     for behavior in ["Line", "Late"] {
@@ -321,7 +321,7 @@ fn a_replay_buffer_that_is_not_there_is_announced() {
         "starts empty, since save_replay_buffer was false",
     );
     let grown = learn(&project, "config.yaml --resume", "line,values=9");
-    expect(grown, 0, "[WARNING] The saved replay buffer does not fit");
+    expect(grown, 0, "[WARNING] Not all of the checkpoint is kept: its replay buffer of");
     project.configure(&sac(1000, false));
     expect(learn(&project, "config.yaml --resume", "line"), 0, "later checkpoints will delete it");
     project.configure(&sac(1000, true));

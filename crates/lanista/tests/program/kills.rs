@@ -24,8 +24,8 @@ default_settings:
 /// What never goes down from one checkpoint to the next.
 fn counts(header: &checkpoint::Header) -> [u64; 5] {
     let progress = &header.progress;
-    let lesson = header.course.lessons["wall"].0 as u64;
-    [progress.step, progress.cadence.optimizer_steps, progress.inferences, lesson, header.snapshots as u64]
+    let lesson = header.run.lessons["wall"].number as u64;
+    [progress.step, progress.optimizer_steps, progress.inferences, lesson, header.snapshots as u64]
 }
 
 /// Returns the headers of the checkpoints that are left, oldest first.
@@ -48,7 +48,11 @@ fn survive_kills(settings: &str) -> Vec<checkpoint::Header> {
             if let Some(last) = &last {
                 assert!(text.contains(&format!("from step {}.", last.progress.step)), "{text}");
             }
-            assert!(!text.contains("WARNING") && !text.contains("branches"), "{text}");
+            // The game has teams and groups, which not every trainer here is set up for.
+            let is_about_the_game =
+                |line: &str| line.contains("add self_play") || line.contains("trainer_type: poca");
+            assert!(text.lines().filter(|line| line.contains("WARNING")).all(is_about_the_game), "{text}");
+            assert!(!text.contains("branches"), "{text}");
         }
         for line in lines.by_ref().take(random.random_range(0..4)) {
             text += &(line + "\n");
@@ -70,7 +74,7 @@ fn survive_kills(settings: &str) -> Vec<checkpoint::Header> {
         last = Some(header);
     }
     let last = last.unwrap();
-    assert!(last.course.lessons["wall"].0 == 1 && last.progress.cadence.optimizer_steps > 0, "{last:?}");
+    assert!(last.run.lessons["wall"].number == 1 && last.progress.optimizer_steps > 0, "{last:?}");
     store::survey(&folder).unwrap().stored.into_iter().map(|stored| stored.header).collect()
 }
 

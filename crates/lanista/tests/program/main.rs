@@ -23,7 +23,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use lanista_experiment::results::{checkpoint, store};
-use lanista_rl::State;
+use lanista_rl::state::State;
 
 const LANISTA: &str = env!("CARGO_BIN_EXE_lanista");
 const PLAYER: &str = env!("CARGO_BIN_EXE_lanista-test-player");
@@ -123,14 +123,24 @@ fn free_port() -> u16 {
 fn assert_reads(path: &Path, bytes: &[u8]) {
     let outcome = match path.extension().and_then(|extension| extension.to_str()) {
         Some("safetensors") => checkpoint::decode(bytes).map(drop),
-        Some("buffer") => checkpoint::decode_buffer(bytes).map(drop),
+        Some("buffer") => {
+            assert_eq!(path.file_stem().unwrap(), &*format!("{:08x}", crc32c::crc32c(bytes)));
+            // Only the checkpoint that names it knows its sensors, and that may be gone.
+            walk(path.parent().unwrap()).iter().try_for_each(|beside| match checkpoint::read_header(beside) {
+                Ok(header) if header.buffer_path(beside).as_deref() == Some(path) => {
+                    checkpoint::decode_buffer(bytes, &header.spec).map(drop)
+                }
+                _ => Ok(()),
+            })
+        }
         Some("onnx") => lanista_onnx::Model::from_bytes(bytes.to_vec())
             .map(|model| assert!(!model.graph.outputs.is_empty()))
             .map_err(Into::into),
         Some("json") => serde_json::from_slice::<serde_json::Value>(bytes).map(drop).map_err(Into::into),
-        Some("yaml") => {
-            lanista_experiment::config::Config::parse(bytes, false).0.map(drop).map_err(Into::into)
-        }
+        Some("yaml") => lanista_experiment::config::Config::parse(bytes, false)
+            .0
+            .map(drop)
+            .map_err(|problem| problem.to_string().into()),
         _ => Ok(()),
     };
     assert!(outcome.is_ok(), "{}: {outcome:?}", path.display());

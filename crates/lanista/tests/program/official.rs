@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use lanista_experiment::config::Config;
 use lanista_games::{Line, Playground};
-use lanista_rl::settings::{Hyperparameters, TrainerType};
-use lanista_rl::{BehaviorSpec, Record, SensorKind, Team};
+use lanista_rl::env::{BehaviorSpec, Record, SensorKind, Team};
+use lanista_rl::settings::AlgorithmSettings;
 use lanista_unity::demo::Demo;
 use lanista_unity::proto::{Action, AgentInfo, Brain, DemoRecord};
 
@@ -18,7 +18,7 @@ pub fn recording(spec: &BehaviorSpec) -> Vec<u8> {
     let mut team = Team::new("Expert", 0, Arc::new(spec.clone()));
     let record = |row| {
         for (column, sensor) in team.observations.columns.iter_mut().zip(&spec.sensors) {
-            column.push(&vec![1.0; sensor.kind.count()]);
+            column.push(&vec![1.0; sensor.kind.count()]).unwrap();
         }
         team.push(Record::default(), None);
         let action = Action { continuous: vec![0.2], discrete: vec![1], deprecated: Vec::new() };
@@ -62,11 +62,11 @@ fn assert_learns_and_exports(path: &Path) {
     for (own_team, (behavior, settings)) in (0..).zip(&mut config.behaviors) {
         // All agents can reach their horizon at once, and a run that this carries past its end does not update.
         let burst = 32 * settings.time_horizon.min(64);
-        settings.max_steps = match &settings.hyperparameters {
-            Hyperparameters::OnPolicy(own) => own.buffer_size + burst + 2 * settings.time_horizon,
-            Hyperparameters::Sac(own) => {
+        settings.max_steps = match &settings.algorithm {
+            AlgorithmSettings::Sac(own) => {
                 own.buffer_init_steps as usize + own.batch_size + burst + settings.time_horizon
             }
+            on_policy => on_policy.buffer_size() + burst + 2 * settings.time_horizon,
         } as u64;
         if let Some(self_play) = &mut settings.self_play {
             self_play.team_change = Some(settings.max_steps / 4);
@@ -77,7 +77,7 @@ fn assert_learns_and_exports(path: &Path) {
         if let Some(gail) = &mut settings.reward_signals.gail {
             gail.demo_path = "own.demo".into();
         }
-        let agents = if settings.trainer_type == TrainerType::Poca { 2 } else { 1 };
+        let agents = if settings.algorithm.rollout_needs().mates { 2 } else { 1 };
         for team in own_team..=own_team + i32::from(is_symmetric && settings.self_play.is_some()) {
             game = game.with(16, Line { behavior: behavior.clone(), team, agents, ..line.clone() });
         }
@@ -93,10 +93,7 @@ fn assert_learns_and_exports(path: &Path) {
     lanista_unity::play(port, |_| game).unwrap();
     assert!(trainer.wait().unwrap().success() && drain.join().is_ok(), "{path:?}");
     for behavior in config.behaviors.keys() {
-        assert!(
-            project.newest(&format!("results/ppo/{behavior}")).progress.cadence.optimizer_steps > 0,
-            "{path:?}"
-        );
+        assert!(project.newest(&format!("results/ppo/{behavior}")).progress.optimizer_steps > 0, "{path:?}");
         assert!(project.path(&format!("results/ppo/{behavior}.onnx")).exists(), "{path:?}");
     }
 }

@@ -96,9 +96,9 @@ fn each_trainer_learns_on_two_mpi_ranks_and_resumes_on_three() {
         let two = on_ranks(2, project.playing("learn config.yaml --seed=1", "teams"));
         assert_eq!(output(two, 0).matches("Line. Step: 15000.").count(), 1);
         let progress = project.newest("results/ppo/Line").progress;
-        // An untrained agent's own return is about -0.4. Only MA-POCA counts the group's as well.
-        let least = if own.contains("poca") { 0.3 } else { -0.2 };
-        assert!(progress.smoothed_return.unwrap().value > least, "{own}: {:?}", progress.smoothed_return);
+        // An untrained agent's return, own and group, is about -0.4.
+        let score = progress.smoothed_return.unwrap().value;
+        assert!(score > 0.3, "{own}: {score}");
         assert!(project.path("results/ppo/Line.onnx").exists());
 
         project.configure(&config.replace("16000", "20000"));
@@ -126,12 +126,10 @@ fn a_killed_mpi_rank_ends_the_job_which_then_resumes_alone() {
 }
 
 /// Resumes a short run on two ranks, presses Ctrl-C, and expects a newer checkpoint.
-///
-/// Open MPI reads no output while it ends a job, so the summaries until then must fit in a terminal's buffer.
-fn assert_ctrl_c_saves(summary_freq: u64, network: &str, hyperparameters: &str) {
+fn assert_ctrl_c_saves(network: &str, hyperparameters: &str) {
     let config = |max_steps: &str| {
         format!(
-            "default_settings: {{max_steps: {max_steps}, summary_freq: {summary_freq}, checkpoint_interval: 1e12, \
+            "default_settings: {{max_steps: {max_steps}, summary_freq: 200, checkpoint_interval: 1e12, \
              network_settings: {network}, hyperparameters: {hyperparameters}}}"
         )
     };
@@ -153,14 +151,13 @@ fn assert_ctrl_c_saves(summary_freq: u64, network: &str, hyperparameters: &str) 
 #[test]
 #[ignore = "needs mpirun"]
 fn ctrl_c_under_mpirun_saves_between_short_updates() {
-    assert_ctrl_c_saves(100_000, "{hidden_units: 8}", "{batch_size: 64, buffer_size: 4096}");
+    assert_ctrl_c_saves("{hidden_units: 8}", "{batch_size: 64, buffer_size: 4096}");
 }
 
 #[test]
 #[ignore = "needs mpirun"]
 fn ctrl_c_under_mpirun_saves_during_an_update_of_minutes() {
     assert_ctrl_c_saves(
-        2000,
         "{hidden_units: 512, num_layers: 3}",
         "{batch_size: 256, buffer_size: 4096, num_epoch: 2000}",
     );

@@ -1,7 +1,7 @@
 //! The table of `lanista report` sets like beside like.
 
 use lanista_experiment::results::events::EventWriter;
-use lanista_rl::{CUMULATIVE_REWARD, GROUP_REWARD, Statistics};
+use lanista_rl::statistics::{CUMULATIVE_REWARD, GROUP_REWARD, Statistics};
 
 use crate::{Project, output};
 

@@ -62,7 +62,7 @@ fn initialising_keeps_the_weights_and_starts_the_count_again() {
     expect(project.learn("--run-id=next --initialize-from=ppo"), 0, "Starting training from step 0");
     let old = project.newest(PENDULUM);
     let new = project.newest("results/next/Pendulum");
-    let mut learnt = old.model.policy_params.iter().filter(|param| param.is_trainable());
+    let mut learnt = old.model.policy.params.iter().filter(|param| param.is_trainable());
     assert!(
         learnt
             .all(|param| old.weights.get(param) == new.weights.get(new.weights.find(param.name()).unwrap()))

@@ -10,7 +10,8 @@ use lanista_experiment::config::Config;
 use lanista_experiment::files::{has_extension, name_of};
 use lanista_experiment::results::checkpoint::{self, Header};
 use lanista_games::{Line, Random};
-use lanista_rl::{Occasion, SensorKind, State};
+use lanista_rl::env::SensorKind;
+use lanista_rl::state::{CheckpointReason, State};
 use lanista_unity::Package;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -277,7 +278,7 @@ impl Sequence {
         let Some((start, _)) = start.and_then(|start| before[Path::new(start)].checkpoint.as_ref()) else {
             return false;
         };
-        let is_best = |other: &Header| other.occasion == Occasion::Best;
+        let is_best = |other: &Header| other.reason == CheckpointReason::Best;
         let successors: Vec<&Header> = self
             .files
             .iter()
@@ -287,24 +288,30 @@ impl Sequence {
             .filter(|other| design(other) == design(header))
             .collect();
         let score = |header: &Header| header.progress.best.as_ref().map(|score| score.value);
-        let is_ancestor = header.created <= start.created && header.progress.step <= start.progress.step;
-        match header.occasion {
-            Occasion::Best => successors.iter().any(|other| score(other) >= score(header)),
-            Occasion::Precaution => is_ancestor && successors.len() >= 2,
-            Occasion::Scheduled | Occasion::Final => is_ancestor && successors.len() >= KEEP,
+        // The last checkpoint of a run can stand in for its best, and the two are then one.
+        let is_earlier = header.created <= start.created || header.run.serial == start.run.serial;
+        let is_ancestor = is_earlier && header.progress.step <= start.progress.step;
+        match header.reason {
+            CheckpointReason::Best => successors.iter().any(|other| score(other) >= score(header)),
+            CheckpointReason::Autosave => is_ancestor && successors.len() >= 2,
+            CheckpointReason::Scheduled | CheckpointReason::Final => is_ancestor && successors.len() >= KEEP,
         }
     }
 
     fn check_the_run_fits_the_game(&self) {
         let file = |name: &str| &self.files[&Path::new("results/ppo").join(name)];
         let newest = self.project.newest("results/ppo/Line");
-        if newest.model.spec.sensors[0].kind.count() != self.sensor_values {
+        if newest.model.policy.spec.sensors[0].kind.count() != self.sensor_values {
             // Only the late behaviour had anything left to train.
             assert!(self.log.contains("Line is past its max_steps"), "{}", self.log);
             return;
         }
         let (best, model) = file("Line/best.safetensors").checkpoint.as_ref().expect(&self.log);
-        assert!(best.spec == newest.model.spec && *model == file("Line/best.onnx").bytes, "{}", self.log);
+        assert!(
+            best.spec == newest.model.policy.spec && *model == file("Line/best.onnx").bytes,
+            "{}",
+            self.log
+        );
         assert!(export(&newest, best.package) == file("Line.onnx").bytes, "{}", self.log);
     }
 }
@@ -314,7 +321,7 @@ fn design(header: &Header) -> impl PartialEq {
     let settings = header.settings.clone();
     let network = settings.network_settings;
     let is_self_play = settings.self_play.is_some();
-    (header.spec.clone(), settings.trainer_type, network, settings.reward_signals, is_self_play)
+    (header.spec.clone(), settings.algorithm.trainer_type(), network, settings.reward_signals, is_self_play)
 }
 
 fn export(state: &State, package: Package) -> Vec<u8> {

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use lanista_rl::{AgentId, Record, Status, Step};
+use lanista_rl::env::{AgentId, Record, Status, Step};
 
 /// A cooperating group, which may span behaviours.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -227,7 +227,7 @@ fn group_of(record: &Record, team: i32) -> Option<Group> {
 mod tests {
     use std::sync::Arc;
 
-    use lanista_rl::{Actions, BehaviorSpec, Team};
+    use lanista_rl::env::{Actions, BehaviorSpec, Team};
 
     use super::*;
 

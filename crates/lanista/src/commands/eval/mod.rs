@@ -7,9 +7,13 @@ mod statistics;
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
+use lanista_engine::Engine;
 use lanista_experiment::locate::{self, Target};
-use lanista_rl::{Environment, Run, RunOptions, Sampler, Step};
+use lanista_rl::env::{Sampler, Step};
+use lanista_rl::run::{Parameter, RunOptions};
+use lanista_rl::{Environment, Run};
 use lanista_unity::Unity;
 
 use self::episodes::Episodes;
@@ -33,14 +37,15 @@ pub fn run(flags: &Eval) -> Result<String> {
 
     let is_whole_run = matches!(target, Target::Run(_));
     let earlier = players(&named, is_whole_run)?;
-    let course = earlier.course.clone();
+    let progress = earlier.run_progress.clone();
     let mut policies = Policies { earlier, seed: options.seed, deterministic: flags.deterministic };
     // The lessons stay where the checkpoint left them.
     let mut parameters = config.parameters(options.seed);
-    for lesson in parameters.iter_mut().flat_map(|parameter| &mut parameter.lessons) {
-        lesson.completion_criteria = None;
+    for Parameter { name, lessons } in &mut parameters {
+        lessons.truncate(progress.lessons.get(name).map_or(0, |stored| stored.number) + 1);
+        lessons.drain(..lessons.len().saturating_sub(1));
     }
-    let mut run = Run::new(RunOptions { inference: true, parameters, course, ..RunOptions::default() });
+    let mut run = Run::new(RunOptions { inference: true, parameters, progress, ..RunOptions::default() })?;
 
     stop::listen()?;
     let mut game = Watched { unity: Unity::start(options)?, episodes: Episodes::default(), empty_looks: 0 };
@@ -56,7 +61,7 @@ pub fn run(flags: &Eval) -> Result<String> {
         has_warned: false,
     };
     while !stop::is_requested() && !game.unity.is_over() && !evaluation.is_done(&game.episodes) {
-        run.advance(&mut game, &mut policies)?;
+        run.advance(&mut game, &mut policies, &mut ())?;
     }
     if is_whole_run {
         for absent in named.by_behavior.keys().filter(|folder| !evaluation.has_seen(folder)) {
@@ -85,7 +90,7 @@ fn players(named: &locate::Checkpoints, is_whole_run: bool) -> Result<Earlier> {
     };
     for (behavior, path) in &named.by_behavior {
         if !is_whole_run && !python::is_checkpoint(path) {
-            earlier.course = checkpoint::read_header(path)?.course;
+            earlier.run_progress = checkpoint::read_header(path)?.run;
         }
         earlier.checkpoints.insert(behavior.clone(), path.clone());
     }
@@ -124,6 +129,10 @@ impl Environment for Watched {
 
     fn idle(&mut self) {
         self.unity.idle();
+    }
+
+    fn share_workers(&mut self, engine: Arc<Engine>, threads: usize) {
+        self.unity.share_workers(engine, threads);
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use lanista_rl::env::{BehaviorSpec, Sensor};
+use lanista_rl::run::{BehaviorBuilder, BehaviorSetup};
 use lanista_rl::settings::Settings;
-use lanista_rl::{BehaviorSpec, Hooks, Recruit, Sensor, State};
+use lanista_rl::state::State;
 
 use crate::restore::Earlier;
 use crate::results::{checkpoint, python};
@@ -16,8 +18,8 @@ pub struct Policies {
     pub deterministic: bool,
 }
 
-impl Hooks for Policies {
-    fn begin(&mut self, behavior: &str, spec: &BehaviorSpec) -> Result<Recruit> {
+impl BehaviorBuilder for Policies {
+    fn build(&mut self, behavior: &str, spec: &BehaviorSpec) -> Result<BehaviorSetup> {
         let Some(path) = self.earlier.checkpoint_of(behavior) else {
             bail!(
                 "there are checkpoints only for {:?}; set its Behavior Type to Inference Only or Heuristic Only",
@@ -28,7 +30,7 @@ impl Hooks for Policies {
         // Every team plays with the policy that is measured.
         let mut settings = Settings { self_play: None, ..saved.model.settings.clone() };
         settings.network_settings.deterministic |= self.deterministic;
-        let mut state = State::unchecked(saved.model.spec.clone(), settings, self.seed as u64)?;
+        let mut state = State::unchecked(saved.model.policy.spec.clone(), settings, self.seed as u64)?;
         state.inherit(saved, false)?;
         Ok(state.into())
     }

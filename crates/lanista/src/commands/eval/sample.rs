@@ -207,7 +207,7 @@ impl std::fmt::Display for Outcome {
 mod tests {
     use std::sync::Arc;
 
-    use lanista_rl::{Actions, AgentId, BehaviorSpec, Record, Status, Step, Team};
+    use lanista_rl::env::{Actions, AgentId, BehaviorSpec, Record, Status, Step, Team};
 
     use super::*;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use html_escape::encode_safe as escape;
 use indexmap::IndexSet;
-use lanista_rl::{CUMULATIVE_REWARD, ELO, GROUP_REWARD};
+use lanista_rl::statistics::{CUMULATIVE_REWARD, ELO, GROUP_REWARD};
 
 use super::Run;
 use super::chart::{Line, chart};

@@ -1,0 +1,105 @@
+//! Chooses actions.
+
+use lanista_device::Executor;
+use lanista_graph::{Buffer, Graph, NoiseKey, Shape, Value, Weights};
+
+use super::RolloutNeeds;
+use crate::env::Team;
+use crate::error::Error;
+use crate::networks::{EntityLayout, ObservationBatch, PolicyNetwork, RecurrentState, SensorFeed};
+
+/// A policy, planned for acting.
+pub struct Inference {
+    executor: Executor,
+    sensors: SensorFeed,
+    memory_size: usize,
+}
+
+/// What a policy decided. Each field has one row for each decision, in order.
+pub struct Decisions<'a> {
+    /// The actions as the game should apply them.
+    pub for_game: &'a [f32],
+    pub(crate) actions: &'a [f32],
+    pub(crate) log_probabilities: &'a [f32],
+    /// The entropy of each decision.
+    pub entropies: &'a [f32],
+    /// The memory after each.
+    pub memories: &'a [f32],
+}
+
+impl Inference {
+    /// For playing only.
+    pub fn new(network: &PolicyNetwork) -> Result<Inference, Error> {
+        Inference::for_rollout(network, RolloutNeeds::default())
+    }
+
+    pub(crate) fn for_rollout(network: &PolicyNetwork, needs: RolloutNeeds) -> Result<Inference, Error> {
+        let memory_size = network.settings.memory_size();
+        let deterministic = network.settings.deterministic;
+        let graph = Graph::default();
+        let rows = graph.extent("agents");
+        let allowed = graph.input("allowed", Shape::rows(rows, &[network.spec.actions.choices()]));
+        let memory = graph.input("memory", Shape::rows(rows, &[1, memory_size]));
+        let (observations, sensors) =
+            ObservationBatch::declare(&graph, &network.spec, rows, EntityLayout::Packed);
+        let policy = network.actor.forward(&observations, Some(allowed), RecurrentState::Step(memory));
+
+        let draw =
+            policy.continuous.map(|gaussian| if deterministic { gaussian.mean } else { gaussian.draw() });
+        let continuous = policy.continuous.zip(draw);
+        let choices = policy.choices(deterministic);
+        let for_game = join(continuous.map(|(gaussian, draw)| gaussian.for_game(draw)), &choices);
+        let actions = join(continuous.map(|(gaussian, draw)| gaussian.action(draw)), &choices);
+        let log_probabilities = if needs.log_probabilities {
+            policy.log_probabilities(join(draw, &choices))
+        } else {
+            actions.columns(0, 0)
+        };
+        let outputs =
+            [for_game, actions, log_probabilities, policy.entropy(), policy.memory.unwrap_or(memory)];
+        Ok(Inference { executor: Executor::new(&graph.finish(&outputs)?), sensors, memory_size })
+    }
+
+    /// Decides for each of a team's decisions, from its memory. An empty or missing memory stands for zeros.
+    pub fn decide<'m>(
+        &mut self,
+        team: &Team,
+        memories: impl IntoIterator<Item = &'m [f32]>,
+        weights: &Weights,
+        key: NoiseKey,
+    ) -> Result<Decisions<'_>, Error> {
+        team.validate()?;
+        let [allowed, memory, sensors @ ..] = self.executor.empty_inputs() else {
+            unreachable!("declared in this order")
+        };
+        let mut memories = memories.into_iter();
+        for row in team.decisions() {
+            append_mask(team.allowed_at(row), allowed);
+            match memories.next() {
+                None | Some([]) => memory.grow(self.memory_size).fill(0.0),
+                Some(remembered) => memory.extend_from_slice(remembered),
+            }
+            self.sensors.append(sensors, &team.observations, row..row + 1);
+        }
+        self.executor.seed(key, 0);
+        self.executor.run(weights)?;
+        let [for_game, actions, log_probabilities, entropies, memories] =
+            [0, 1, 2, 3, 4].map(|position| self.executor.output(position));
+        if !entropies.iter().chain(for_game).all(|x| x.is_finite()) {
+            let remedy = "set normalize: true, or scale the game's observations down";
+            return Err(Error::NotFinite(format!("its policy gave a NaN or infinite action; {remedy}")));
+        }
+        Ok(Decisions { for_game, actions, log_probabilities, entropies, memories })
+    }
+}
+
+/// Action rows, from any continuous values and each branch's choice.
+fn join<'g>(continuous: Option<Value<'g>>, choices: &[Value<'g>]) -> Value<'g> {
+    Value::concat(&[continuous.as_slice(), choices].concat(), 1)
+}
+
+pub(crate) fn append_mask(allowed: &[bool], input: &mut Buffer) {
+    for (value, &allowed) in input.grow(allowed.len()).iter_mut().zip(allowed) {
+        *value = allowed.into();
+    }
+}
