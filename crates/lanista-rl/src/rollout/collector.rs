@@ -11,14 +11,10 @@ use crate::env::{AgentId, Status, Team};
 /// What comes out of a collector. Every episode has a `Began`, and ends in a `Closed` or an `Abandoned`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// An episode began at this exchange.
-    Began(u64),
+    Began(AgentId),
     Closed(Box<Trajectory>),
     /// An episode was cut off, and its unfinished trajectory dropped.
-    Abandoned {
-        agent: AgentId,
-        began: u64,
-    },
+    Abandoned(AgentId),
 }
 
 pub struct Collector {
@@ -194,7 +190,7 @@ impl Collector {
                 let trajectory = starting_here(Totals { began: exchange, ..Totals::default() });
                 let agent = Agent { trajectory, has_acted: false, memory: Vec::new(), group: record.group };
                 self.agents.insert(record.agent, agent);
-                reports.push(Report::Began(exchange));
+                reports.push(Report::Began(record.agent));
             }
             return goes_on;
         };
@@ -239,7 +235,7 @@ impl Collector {
     fn abandon(&mut self, id: AgentId, reports: &mut Vec<Report>) {
         let Some(agent) = self.agents.remove(&id) else { return };
         self.groups.leave(id, agent.group);
-        reports.push(Report::Abandoned { agent: id, began: agent.trajectory.totals.began });
+        reports.push(Report::Abandoned(id));
     }
 }
 

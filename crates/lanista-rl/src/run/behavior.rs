@@ -48,7 +48,7 @@ pub struct Behavior {
     cancel: Cancel,
     pub(super) statistics: SharedStatistics,
     pub(super) faults: FaultMeter,
-    episodes: EpisodeLog,
+    pub(super) episodes: EpisodeLog,
     returns_since_update: Returns,
     /// How many of the latest returns lessons look at.
     pub(super) returns_kept: usize,
@@ -205,10 +205,10 @@ impl Behavior {
     /// Counts a learning team's report, and hands it to the learner.
     pub(super) fn take_report(&mut self, report: Report) -> Result<(), Error> {
         match report {
-            Report::Began(exchange) => self.episodes.began(exchange),
+            Report::Began(agent) => self.episodes.began(agent),
             Report::Closed(trajectory) => self.take_trajectory(*trajectory)?,
-            Report::Abandoned { agent, began } => {
-                self.episodes.cut_off(began);
+            Report::Abandoned(agent) => {
+                self.episodes.cut_off(agent);
                 self.abandon(agent)?;
             }
         }
@@ -265,11 +265,6 @@ impl Behavior {
     pub(super) fn forget_returns(&mut self) {
         self.progress.recent_returns.clear();
         self.progress.smoothed_return = None;
-        self.discard_unscored_episodes();
-    }
-
-    /// For when the episodes under way will never be reported, or were played under other conditions.
-    pub(super) fn discard_unscored_episodes(&mut self) {
         self.episodes.discard();
     }
 
@@ -340,7 +335,7 @@ impl Behavior {
     fn take_trajectory(&mut self, trajectory: Trajectory) -> Result<(), Error> {
         self.warn_of_group_rewards(trajectory.totals);
         if trajectory.ending != Status::Deciding {
-            self.count_episode(trajectory.totals);
+            self.count_episode(trajectory.agent, trajectory.totals);
         }
         if !self.is_learning() {
             self.idle_steps += trajectory.steps() as u64;
@@ -366,14 +361,14 @@ impl Behavior {
         }
     }
 
-    fn count_episode(&mut self, totals: Totals) {
+    fn count_episode(&mut self, agent: AgentId, totals: Totals) {
         let mut statistics = self.statistics.lock();
         statistics.add_as(CUMULATIVE_REWARD, totals.reward, Aggregation::Histogram);
         statistics.add("Environment/Episode Length", totals.steps.saturating_sub(1) as f64);
         if self.settings().algorithm.rollout_needs().mates && !totals.outlived {
             statistics.add_as(GROUP_REWARD, totals.group_reward, Aggregation::Histogram);
         }
-        self.episodes.ended(&totals);
+        self.episodes.ended(agent, &totals);
         self.returns_since_update.total += totals.reward;
         self.returns_since_update.episodes += 1;
         let recent = &mut self.progress.recent_returns;

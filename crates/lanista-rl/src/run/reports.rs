@@ -93,13 +93,13 @@ impl Run {
                 Report::Closed(trajectory) if trajectory.ending == Status::Deciding => {
                     member.running_episodes
                 }
-                Report::Closed(_) | Report::Abandoned { .. } => member.running_episodes.saturating_sub(1),
+                Report::Closed(_) | Report::Abandoned(_) => member.running_episodes.saturating_sub(1),
             };
         }
         if self.is_opponent(team) {
             self.count_opponents_report(team, &report);
             // It may have been learning when the episode began.
-            if let Report::Abandoned { agent, .. } = report {
+            if let Report::Abandoned(agent) = report {
                 self.behaviors[team.behavior].abandon(agent)?;
             }
             return Ok(());

@@ -133,7 +133,8 @@ impl Run {
         self.skip_absent_teams();
         for behavior in &mut self.behaviors {
             behavior.keep_league(true);
-            behavior.discard_unscored_episodes();
+            // The episodes under way change sides, and so will not be reported whole.
+            behavior.episodes.discard();
         }
         true
     }

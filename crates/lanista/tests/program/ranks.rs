@@ -83,7 +83,7 @@ fn each_trainer_learns_on_two_mpi_ranks_and_resumes_on_three() {
     let trainers = [
         // Large enough for the ranks to split each minibatch.
         "network_settings: {hidden_units: 128}, hyperparameters: {batch_size: 1024, buffer_size: 1024, num_epoch: 8}",
-        "trainer_type: sac, hyperparameters: {batch_size: 16, init_entcoef: 0.01, learning_rate: 5e-3, steps_per_update: 8}",
+        "trainer_type: sac, hyperparameters: {batch_size: 16, buffer_size: 4000, init_entcoef: 0.01, learning_rate: 5e-3, steps_per_update: 8}",
         "trainer_type: poca, self_play: {save_steps: 2000}, hyperparameters: {batch_size: 64, buffer_size: 512, learning_rate: 3e-3}",
     ];
     for (own, network) in trainers.into_iter().zip([
