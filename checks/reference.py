@@ -44,12 +44,15 @@ class Behavior:
             [sensor(*each) for each in enumerate(self.sensors)], ActionSpec(self.continuous, self.branches)
         )
 
-    def source(self, path):
+    def source(self, path, sensor_name="VectorSensor"):
         def kind(shape):
             names = {1: ["len"], 2: ["capacity", "features"], 3: ["channels", "height", "width"]}[len(shape)]
             return {{1: "vector", 2: "entities", 3: "image"}[len(shape)]: dict(zip(names, shape))}
 
-        sensors = [{"name": "", "kind": kind(shape), "goal": i in self.goals} for i, shape in enumerate(self.sensors)]
+        sensors = [
+            {"name": f"{sensor_name}_size{shape[0]}", "kind": kind(shape), "goal": index in self.goals}
+            for index, shape in enumerate(self.sensors)
+        ]
         spec = {"sensors": sensors, "actions": {"continuous": self.continuous, "branches": self.branches}}
         return {"path": path, "spec": spec, "config": json.dumps({"behaviors": {"B": self.settings}})}
 
@@ -113,10 +116,11 @@ class Behavior:
 
         others = [mate for step in experiences for mate in step.group_status]
         is_poca = self.settings["trainer_type"] == "poca"
+        on_policy = experiences if self.settings["trainer_type"] != "sac" else []
         written = {
             "observations": by_sensor([step.obs for step in experiences] + [final]),
             "actions": flat(np.r_[step.action.continuous, step.action.discrete] for step in experiences),
-            "log_probabilities": flat(np.r_[s.action_probs.continuous, s.action_probs.discrete] for s in experiences),
+            "log_probabilities": flat(np.r_[s.action_probs.continuous, s.action_probs.discrete] for s in on_policy),
             "allowed": flat(mask for step in experiences for mask in step.action_mask or []) == 0,
             "rewards": [step.reward + step.group_reward for step in experiences],
             "memories": flat(s.memory for s in experiences[:: self.memory["sequence_length"]]) if self.memory else [],

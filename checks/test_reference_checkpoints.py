@@ -110,6 +110,9 @@ def test_a_grown_game_keeps_the_first_layer_of_a_pt_file(normalize, tmp_path):
         grown = probe(**{"import": {"source": seeing(sensors, normalize=normalize).source(path)}})
         rows = np.reshape(grown["actor/mlp/0/weight"], (-1, 16))
         assert (rows[first_row : first_row + 5] == old).all() and np.count_nonzero(rows) == old.size
+    # Nothing says where another kind of sensor has its new values.
+    rays = probe(**{"import": {"source": seeing([(7,)], normalize=normalize).source(path, "RayPerceptionSensor")}})
+    assert not np.isin(old, rays["actor/mlp/0/weight"]).any()
 
 
 def test_pickled_code_is_never_run(tmp_path):
