@@ -8,7 +8,7 @@ use lanista_graph::{NoiseKey, Weights};
 use super::faults::FaultMeter;
 use super::observers::BehaviorSetup;
 use super::opponents::Opponents;
-use super::saver::{SaveRequest, Saver};
+use super::saver::{SaveRequest, Saver, is_disposable};
 use crate::algorithms::{UpdateRequest, UpdateSchedule};
 use crate::buffers::Sequences;
 use crate::cancel::Cancel;
@@ -292,6 +292,15 @@ impl Behavior {
         );
         // A behaviour that has finished must still hand over to those that have not.
         league.change_team_if_due(settings, step_shown)
+    }
+
+    /// Saves because `checkpoint_interval` has come round, unless the last such save has only just ended.
+    pub(super) fn save_on_schedule(&self, run: &mut RunProgress) -> Result<(), Error> {
+        let is_resting = self.saver.as_ref().is_some_and(Saver::is_resting);
+        if is_resting && is_disposable(self.settings(), self.progress.step) {
+            return Ok(());
+        }
+        self.save(CheckpointReason::Scheduled, run)
     }
 
     /// Saves what the learner has made of everything so far, without waiting for it.

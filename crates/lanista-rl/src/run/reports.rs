@@ -128,7 +128,7 @@ impl Run {
         if behavior.is_learning()
             && behavior.milestone(trajectory, behavior.settings().checkpoint_every()).is_some()
         {
-            behavior.save(CheckpointReason::Scheduled, &mut self.progress)?;
+            behavior.save_on_schedule(&mut self.progress)?;
         }
         if trajectory.ending != Status::Deciding {
             observer.episode(behavior.name(), trajectory.totals);

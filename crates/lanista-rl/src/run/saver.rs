@@ -17,7 +17,13 @@ use crate::learner::{Committed, Resources};
 use crate::lock;
 use crate::model::Model;
 use crate::networks::Moments;
+use crate::settings::Settings;
 use crate::state::{Checkpoint, CheckpointReason, Progress, RunProgress, State};
+
+/// After a scheduled checkpoint the disk rests for this many times as long, so that a short interval costs little.
+const REST_PER_SAVE: u32 = 3;
+/// So little training is at stake during a rest.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// What the game's thread knows of a checkpoint.
 pub struct SaveRequest {
@@ -30,13 +36,17 @@ pub struct SaveRequest {
     pub reward: Option<f64>,
 }
 
+/// Whether the scheduled checkpoint of this step will have been pruned by the end of the run.
+pub fn is_disposable(settings: &Settings, step: u64) -> bool {
+    let later = settings.max_steps.saturating_sub(step) / settings.checkpoint_every();
+    let kept = settings.keep_checkpoints.max(0) as u64;
+    (1..=later).contains(&kept)
+}
+
 impl SaveRequest {
     /// Whether newer checkpoints will have pruned this one by the end of the run.
     pub fn will_be_pruned(&self) -> bool {
-        let settings = &self.model.settings;
-        let later = settings.max_steps.saturating_sub(self.progress.step) / settings.checkpoint_every();
-        let kept = settings.keep_checkpoints.max(0) as u64;
-        self.reason != CheckpointReason::Scheduled || (1..=later).contains(&kept)
+        self.reason != CheckpointReason::Scheduled || is_disposable(&self.model.settings, self.progress.step)
     }
 
     fn with(self, learnt: Committed, buffer: Vec<Arc<Experience>>) -> Checkpoint {
@@ -68,6 +78,7 @@ struct Queue {
     waiting: VecDeque<Waiting>,
     newest_serial: u64,
     time_spent: Duration,
+    rests_until: Option<Instant>,
 }
 
 struct Waiting {
@@ -114,14 +125,23 @@ impl Saver {
         Ok(self.engine()?.push(self.task.clone(), move |_| {
             let start = Instant::now();
             let Some(next) = lock(&queue).waiting.pop_front() else { return Ok(()) };
+            let reason = next.checkpoint.reason;
             let outcome = sink(next.checkpoint);
-            lock(&queue).time_spent += start.elapsed();
+            let mut queue = lock(&queue);
+            queue.time_spent += start.elapsed();
+            if reason == CheckpointReason::Scheduled {
+                queue.rests_until = Some(Instant::now() + LONGEST_REST.min(start.elapsed() * REST_PER_SAVE));
+            }
             outcome
         })?)
     }
 
     pub fn has_backlog(&self) -> bool {
         !lock(&self.queue).waiting.is_empty()
+    }
+
+    pub fn is_resting(&self) -> bool {
+        lock(&self.queue).rests_until.is_some_and(|end| Instant::now() < end)
     }
 
     pub fn time_spent(&self) -> Duration {
