@@ -21,6 +21,12 @@ def channels_first(images: Tensor) -> Tensor:
     return images.permute(0, 3, 1, 2)
 
 
+def rebin(masses: Tensor, positions: Tensor) -> Tensor:
+    width = masses.shape[1]
+    nearness = (1 - (positions.clamp(0, width - 1)[..., None] - torch.arange(width)).abs()).relu()
+    return (masses[..., None] * nearness).sum(1)
+
+
 def conv(stride: int, padding: int) -> Callable[..., Tensor]:
     def run(x: Tensor, w: Tensor, b: Tensor) -> Tensor:
         return F.conv2d(channels_first(x), w.permute(3, 2, 0, 1), b, stride, padding).permute(0, 2, 3, 1)
@@ -80,6 +86,8 @@ CASES: dict[str, tuple[list[list[int]], Callable[..., Tensor]]] = {
     "softmax": ([[3, 7]], lambda x: x.softmax(1)),
     "argmax": ([[3, 7]], lambda x: F.one_hot(x.argmax(1), 7) * x),
     "layer_norm": ([[3, 7]], lambda x: F.layer_norm(x, [7])),
+    "fused_layer_norm": ([[3, 37]], lambda x: F.layer_norm(x, [37])),
+    "rebin": ([[3, 7]], lambda x: rebin(wave([3, 7], 1), wave([3, 7], 2) * 4 + 3) * x),
     "linear": ([[3, 7], [7, 5], [5]], lambda x, w, b: x @ w + b),
     "linear_batched": ([[2, 3, 4], [4, 5], [5]], lambda x, w, b: x @ w + b),
     "matmul_batched": ([[2, 2, 3, 4], [2, 2, 4, 2]], torch.matmul),
@@ -89,7 +97,7 @@ CASES: dict[str, tuple[list[list[int]], Callable[..., Tensor]]] = {
     "attention": ([[6, 4]] * 3, attention),
     "lstm": ([[6, 12], [3, 12]], lstm),
 }
-FIRST_ORDER_ONLY = {"attention", "lstm"}
+FIRST_ORDER_ONLY = {"attention", "lstm", "fused_layer_norm"}
 
 
 def wave(shape: list[int], phase: int) -> Tensor:

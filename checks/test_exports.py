@@ -61,6 +61,22 @@ def test_onnx_runtime_acts_as_the_trainer_for_every_sensor(scene, tmp_path):
     assert_acts_as_the_trainer(results, scene)
 
 
+@needs_player
+@pytest.mark.parametrize("scene", ["3DBall", "Crawler", "Sorter", "Match3"])
+def test_onnx_runtime_acts_as_auto_does_and_every_package_takes_its_model(scene, tmp_path):
+    settings = {"trainer_type": "auto", "hyperparameters": {"steps_per_update": 8}, "max_steps": 2500}
+    _, results = train(tmp_path, PLAYER, ["--scene", scene], **settings)
+    # Packages before 1.9 have no sensor of entities.
+    packages = ["1.9.1", "2.0.1", "3.0.0", "4.0.1", *([] if scene == "Sorter" else ["1.0.8", "1.6.0"])]
+    for model in results.glob("*.onnx"):
+        assert_acts_as_the_trainer(results, model.stem)
+        for package in packages:
+            path = tmp_path / f"{model.stem}-{package}.onnx"
+            lanista("export", results / model.stem, "--package", package, "-o", path)
+            session(path)
+    assert list(tmp_path.glob("*.onnx"))
+
+
 def test_a_model_trained_as_deterministic_still_samples_its_plain_output(tmp_path):
     _, results = train(tmp_path, TEST_PLAYER, ["corridor"], network_settings={"deterministic": True})
     lanista("export", results / "Corridor", "--package", "3.0.0", "-o", tmp_path / "model.onnx")

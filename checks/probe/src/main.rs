@@ -10,7 +10,7 @@ use lanista_device::Executor;
 use lanista_experiment::config::Config;
 use lanista_experiment::restore;
 use lanista_experiment::results::checkpoint;
-use lanista_graph::{NoiseKey, Weights};
+use lanista_graph::{Distribution, NoiseKey, Weights};
 use lanista_rl::buffers::{Experience, Recordings, Sample, Sequences};
 use lanista_rl::env::{AgentId, BehaviorSpec, Observations, Record, Status, Team};
 use lanista_rl::learner::{Learner, Resources};
@@ -42,7 +42,8 @@ enum Request {
 
 #[derive(Deserialize)]
 struct Source {
-    path: PathBuf,
+    /// Without one, the weights are random.
+    path: Option<PathBuf>,
     spec: BehaviorSpec,
     /// With the behaviour `B`.
     config: String,
@@ -83,8 +84,21 @@ impl Source {
     fn load(&self) -> Result<State> {
         let settings = Config::parse(self.config.as_bytes(), false).0?.settings_for("B")?;
         let mut state = State::new(self.spec.clone(), settings, 0)?;
-        restore::inherit(&mut state, &self.path, false)?;
+        match &self.path {
+            Some(path) => restore::inherit(&mut state, path, false)?,
+            None => scatter(&mut state.weights),
+        }
         Ok(state)
+    }
+}
+
+/// Moves every weight off its first value, so that no network is a copy of another and no output is near zero.
+fn scatter(weights: &mut Weights) {
+    for param in weights.params().to_vec().iter().filter(|param| !param.name().starts_with("adam/")) {
+        let key = NoiseKey::default().named(param.name());
+        for (value, position) in weights.get_mut(param).values_mut().iter_mut().zip(0..) {
+            *value += 0.05 * key.sample(Distribution::Normal, position);
+        }
     }
 }
 
@@ -189,5 +203,6 @@ fn learn(
                 .map(|(position, (tag, _))| (tag, executor.output(position)[0])),
         );
     }
-    Ok(json!({"losses": losses, "tensors": tensors(&after)}))
+    let shapes: BTreeMap<_, _> = before.params().iter().map(|param| (param.name(), param.shape())).collect();
+    Ok(json!({"losses": losses, "shapes": shapes, "before": tensors(&before), "tensors": tensors(&after)}))
 }

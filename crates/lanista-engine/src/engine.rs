@@ -29,6 +29,8 @@ pub struct Config {
     pub trace: bool,
     /// Gives workers their streams, on devices that run work later than it is submitted.
     pub driver: Option<Arc<dyn Driver>>,
+    /// Runs on each worker as it starts, such as to lower its priority.
+    pub on_worker_start: fn(),
 }
 
 impl Default for Config {
@@ -41,6 +43,7 @@ impl Default for Config {
             serial: false,
             trace: false,
             driver: None,
+            on_worker_start: || {},
         }
     }
 }

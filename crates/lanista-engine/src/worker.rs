@@ -223,6 +223,7 @@ impl Shared {
     }
 
     fn work(self: Arc<Self>, pool: usize, mut worker: Worker) {
+        (self.config.on_worker_start)();
         let mut state = lock(&self.state.0);
         state.insiders.push((thread::current().id(), worker.key.1));
         let wake = state.pools[pool].wake.clone();

@@ -13,6 +13,7 @@ pub struct Adam {
     moments: Vec<[Param; 2]>,
     /// `1 - beta^steps` for both betas. These are the moments of a constant one, and need no step counter.
     corrections: [Param; 2],
+    weight_decay: f32,
 }
 
 impl Adam {
@@ -23,7 +24,12 @@ impl Adam {
             ["m", "v"].map(|moment| weights.scope(0).at(name).at(moment).state(of, shape, 0.0))
         };
         let moments = params.iter().map(|param| pair(param.name(), param.shape())).collect();
-        Adam { corrections: pair("correction", &[]), params, moments }
+        Adam { corrections: pair("correction", &[]), params, moments, weight_decay: 0.0 }
+    }
+
+    /// Makes each step also shrink the parameters by this times the learning rate, as AdamW does.
+    pub fn with_weight_decay(self, weight_decay: f32) -> Adam {
+        Adam { weight_decay, ..self }
     }
 
     /// The parameters that it moves.
@@ -62,11 +68,13 @@ impl Adam {
         // The corrections are folded into two scalars, leaving one root and one division per element.
         let rate = -(learning_rate * second.sqrt() / first);
         let epsilon = second.sqrt() * EPSILON;
+        let kept = (self.weight_decay != 0.0).then(|| 1.0 - learning_rate * self.weight_decay);
         let stepped =
             self.params.iter().zip(&self.moments).zip(gradients).map(|((param, [m, v]), &gradient)| {
                 let mean = decay(m, gradient, BETAS[0]);
                 let mean_square = decay(v, gradient.square(), BETAS[1]);
-                assign(param, mean / (mean_square.sqrt() + epsilon) * rate + graph.param(param))
+                let change = mean / (mean_square.sqrt() + epsilon) * rate;
+                assign(param, change + kept.map_or(graph.param(param), |kept| graph.param(param) * kept))
             });
         stepped.collect()
     }

@@ -66,7 +66,7 @@ impl<'g> Value<'g> {
 /// False for operands that the result does not vary smoothly with: indices, noise and detached values.
 fn carries_gradient(op: &Op, position: usize) -> bool {
     match op {
-        Op::Detach | Op::Noise { .. } | Op::ArgMax | Op::Categorical => false,
+        Op::Detach | Op::Noise { .. } | Op::ArgMax | Op::Categorical | Op::Rebin => false,
         Op::Binary(Binary::Less) | Op::Unary(Unary::LeakySlope(_)) => false,
         Op::Gather | Op::Scatter => position == 0,
         Op::MaxPool(_) | Op::MaxUnpool(_) => position == 1,
@@ -119,6 +119,7 @@ impl<'g> Rule<'_, 'g> {
                 (up / graph.size(shape[axis])).broadcast_to(shape)
             }
             (Op::Softmax, _) => y * (up - (up * y).sum(shape.len() - 1)),
+            (Op::LayerNorm, _) => adjoint(Op::LayerNormGrad, &[x[0], up]),
 
             (&Op::MatMul { transpose_a: false, transpose_b }, 0) => {
                 up.product(false, x[1], !transpose_b, None)

@@ -41,7 +41,7 @@ pub use adam::Adam;
 pub use graph::{Graph, Mode, Node, NodeId, Program, TraceError};
 pub use layers::{Conv, Linear, Lstm};
 pub use noise::NoiseKey;
-pub use op::{Binary, Distribution, Op, Reduction, Unary, Window};
+pub use op::{Binary, Distribution, LAYER_NORM_EPSILON, Op, Reduction, Unary, Window};
 pub use shape::{Dim, Extent, Shape};
 pub use tensor::{Buffer, LINE, Tensor};
 pub use value::Value;

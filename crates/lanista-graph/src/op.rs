@@ -2,6 +2,9 @@
 
 use crate::{Dim, Param, Tensor};
 
+/// What a layer norm adds to the variance, so that a constant row gives zeros.
+pub const LAYER_NORM_EPSILON: f32 = 1e-5;
+
 /// What a node computes.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each variant explains its fields")]
@@ -56,6 +59,12 @@ pub enum Op {
     ArgMax,
     /// `(log-probabilities, uniform noise)`: a sampled index.
     Categorical,
+    /// The last axis, less its mean and over its standard deviation.
+    LayerNorm,
+    /// `(x, result's gradient)`.
+    LayerNormGrad,
+    /// `(masses, positions)`: zeros, with each mass shared between the two whole positions around its own.
+    Rebin,
 
     /// `(a, b)` or `(a, b, bias)`. Leading axes are a batch, which a `b` of rank two is shared across.
     MatMul { transpose_a: bool, transpose_b: bool },

@@ -1,6 +1,8 @@
 //! The handle that formulas are written with: arithmetic, movement and reductions.
 
-use crate::{Binary, Dim, Distribution, Graph, NodeId, Op, Reduction, Shape, Tensor, Unary};
+use crate::{
+    Binary, Dim, Distribution, Graph, LAYER_NORM_EPSILON, NodeId, Op, Reduction, Shape, Tensor, Unary,
+};
 
 /// The result of one operation in a [`Graph`].
 #[derive(Clone, Copy, Debug)]
@@ -296,15 +298,35 @@ impl<'g> Value<'g> {
 
     /// A position on the last axis, drawn with these log-probabilities.
     pub fn sample_categorical(self) -> Self {
-        let uniform = self.columns(0, 1).noise_like(Distribution::Uniform);
+        self.pick_categorical(self.columns(0, 1).noise_like(Distribution::Uniform))
+    }
+
+    /// As [`Value::sample_categorical`], from a given number between zero and one for each row. An exported model draws its own.
+    pub fn pick_categorical(self, uniform: Self) -> Self {
+        let uniform = uniform.broadcast_to(self.columns(0, 1).shape());
         self.over_last_axis(Op::Categorical, &[self, uniform], 1)
+    }
+
+    /// Moves each of these masses to its position on the last axis, and shares it between the two nearest whole ones.
+    /// Positions are limited to the axis. No gradient flows back.
+    pub fn rebin(self, positions: Self) -> Self {
+        let positions = positions.broadcast_to(self.shape());
+        self.over_last_axis(Op::Rebin, &[self, positions], self.width())
     }
 
     /// Standardises the last axis, with no learned scale or shift.
     pub fn layer_norm(self) -> Self {
         let axis = self.last_axis();
         let centred = self - self.mean(axis);
-        centred / (centred.square().mean(axis) + 1e-5).sqrt()
+        centred / (centred.square().mean(axis) + LAYER_NORM_EPSILON).sqrt()
+    }
+
+    /// As [`Value::layer_norm`], but several times as fast, and without a second derivative.
+    pub fn fused_layer_norm(self) -> Self {
+        if self.graph.mode().exporting {
+            return self.layer_norm();
+        }
+        self.over_last_axis(Op::LayerNorm, &[self], self.width())
     }
 }
 

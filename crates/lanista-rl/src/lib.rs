@@ -1,4 +1,4 @@
-//! Trains the behaviours of a game with PPO, SAC or MA-POCA, as Unity's ML-Agents does.
+//! Trains the behaviours of a game with PPO, SAC or MA-POCA, as Unity's ML-Agents does, or with `auto`.
 //!
 //! Implement [`Environment`] for a game, and complete a [`Run`]. This crate opens no socket and no file.
 //!

@@ -49,6 +49,11 @@ pub(crate) fn require(holds: bool, key: &str, problem: impl Display) -> Result<(
     if holds { Ok(()) } else { Err(BadSetting::new(key, problem)) }
 }
 
+/// The problem with a setting that only the classic trainers have.
+pub(crate) fn not_yet(algorithm: &str) -> String {
+    format!("does not work with trainer_type: {algorithm} yet; remove it, or use ppo, sac or poca")
+}
+
 pub(crate) fn within<T: PartialOrd + Display + Copy>(
     key: &str,
     value: T,

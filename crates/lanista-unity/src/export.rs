@@ -66,7 +66,7 @@ fn trace<'g>(graph: &'g Graph, model: &Model, package: Package) -> Outputs<'g> {
     } else {
         RecurrentState::None
     };
-    let policy = model.policy.actor.forward(&ObservationBatch::padded(seen), allowed, recall);
+    let policy = model.policy.play(&ObservationBatch::padded(seen), allowed, recall);
 
     let mut outputs = vec![
         ("version_number", number(graph, version as usize)),

@@ -69,6 +69,9 @@ pub struct Learn {
     /// Start from the weights of a run, by id or folder, or of a behaviour's folder, a checkpoint or a model
     #[arg(long, value_name = "NAME")]
     initialize_from: Option<String>,
+    /// Train with trainer_type: auto, whatever the file names
+    #[arg(long)]
+    pub auto: bool,
     /// Play without learning or saving
     #[arg(long)]
     inference: bool,

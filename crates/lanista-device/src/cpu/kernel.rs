@@ -9,7 +9,7 @@ use super::attention::{self, Attention};
 use super::gemm::{Gemm, Matrix, Start};
 use super::image::{Geometry, Images};
 use super::movement::{self, copy_rows};
-use super::{Memory, lstm, reduce};
+use super::{Memory, layer_norm, lstm, reduce};
 use crate::error::RunError;
 use crate::plan::Operand;
 
@@ -132,6 +132,11 @@ impl Kernels {
                 {
                     *index = reduce::pick(row, uniform) as f32;
                 }
+            }
+            Op::Rebin => dispatch!(*level, simd => reduce::rebin(simd, x(0), x(1), width(shape), out)),
+            Op::LayerNorm => dispatch!(*level, simd => layer_norm::forward(simd, x(0), width(shape), out)),
+            Op::LayerNormGrad => {
+                dispatch!(*level, simd => layer_norm::backward(simd, x(0), x(1), width(shape), out))
             }
 
             Op::MatMul { transpose_a, transpose_b } => {

@@ -7,6 +7,7 @@ mod fused;
 mod gemm;
 mod image;
 mod kernel;
+mod layer_norm;
 mod lstm;
 mod math;
 mod movement;

@@ -80,6 +80,23 @@ pub fn softmax<S: Simd>(simd: S, rows: &mut [f32], width: usize) {
     }
 }
 
+/// Shares each mass between the two whole positions around its own, in rows of `width`.
+#[simd]
+pub fn rebin<S: Simd>(_: S, masses: &[f32], positions: &[f32], width: usize, out: &mut [f32]) {
+    out.fill(0.0);
+    let last = width - 1;
+    let rows = masses.chunks_exact(width).zip(positions.chunks_exact(width));
+    for ((masses, positions), out) in rows.zip(out.chunks_exact_mut(width)) {
+        for (&mass, &position) in masses.iter().zip(positions) {
+            let position = position.clamp(0.0, last as f32);
+            let below = position as u32;
+            let above = mass * (position - below as f32);
+            out[below as usize] += mass - above;
+            out[last.min(below as usize + 1)] += above;
+        }
+    }
+}
+
 pub fn argmax(row: &[f32]) -> usize {
     (1..row.len()).fold(0, |best, i| if row[i] > row[best] { i } else { best })
 }

@@ -177,6 +177,15 @@ impl Lowered {
             Op::Categorical => each_element()
                 .using(ROWS)
                 .then("f32(categorical(i, #, #, #));", &[x(0), x(1), last(shape_of(0)).into()]),
+            Op::Rebin => Kernel::threads(leading(shape))
+                .using(ROWS)
+                .then("rebin(i, #, #, #, #);", &[out, x(0), x(1), last(shape).into()]),
+            Op::LayerNorm => Kernel::threads(leading(shape))
+                .using(ROWS)
+                .then("layer_norm(i, #, #, #);", &[out, x(0), last(shape).into()]),
+            Op::LayerNormGrad => Kernel::threads(leading(shape))
+                .using(ROWS)
+                .then("layer_norm_gradient(i, #, #, #, #);", &[out, x(0), x(1), last(shape).into()]),
 
             Op::MatMul { .. } | Op::Conv(_) | Op::ConvImageGrad(_) | Op::ConvFilterGrad(_) => {
                 self.product(op, operands, result)

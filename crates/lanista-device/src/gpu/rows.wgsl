@@ -36,6 +36,47 @@ fn softmax(i: u32, out: u32, x: u32, width: u32) {
     for (var k = i * width; k < (i + 1u) * width; k++) { memory[out + k] = exp(memory[x + k] - found.x) / found.y; }
 }
 
+fn rebin(i: u32, out: u32, masses: u32, positions: u32, width: u32) {
+    let row = i * width;
+    for (var k = row; k < row + width; k++) { memory[out + k] = 0.0; }
+    for (var k = row; k < row + width; k++) {
+        let position = clamp(memory[positions + k], 0.0, f32(width - 1u));
+        let below = u32(position);
+        let above = memory[masses + k] * (position - f32(below));
+        memory[out + row + below] += memory[masses + k] - above;
+        memory[out + row + min(below + 1u, width - 1u)] += above;
+    }
+}
+
+// A row's mean, and one over its deviation. The constant is `LAYER_NORM_EPSILON`.
+fn standardizer(row: u32, width: u32) -> vec2<f32> {
+    var total = 0.0;
+    for (var k = row; k < row + width; k++) { total += memory[k]; }
+    let mean = total / f32(width);
+    var squares = 0.0;
+    for (var k = row; k < row + width; k++) { squares += (memory[k] - mean) * (memory[k] - mean); }
+    return vec2(mean, 1.0 / sqrt(squares / f32(width) + 1e-5));
+}
+
+fn layer_norm(i: u32, out: u32, x: u32, width: u32) {
+    let found = standardizer(x + i * width, width);
+    for (var k = i * width; k < (i + 1u) * width; k++) { memory[out + k] = (memory[x + k] - found.x) * found.y; }
+}
+
+fn layer_norm_gradient(i: u32, out: u32, x: u32, upstream: u32, width: u32) {
+    let found = standardizer(x + i * width, width);
+    var shift = 0.0;
+    var stretch = 0.0;
+    for (var k = i * width; k < (i + 1u) * width; k++) {
+        shift += memory[upstream + k];
+        stretch += memory[upstream + k] * (memory[x + k] - found.x) * found.y;
+    }
+    for (var k = i * width; k < (i + 1u) * width; k++) {
+        let standardized = (memory[x + k] - found.x) * found.y;
+        memory[out + k] = (memory[upstream + k] - (shift + standardized * stretch) / f32(width)) * found.y;
+    }
+}
+
 fn categorical(i: u32, x: u32, noise: u32, width: u32) -> u32 {
     let found = exponentials(x + i * width, width);
     var left = memory[noise + i];

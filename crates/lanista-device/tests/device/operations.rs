@@ -15,7 +15,7 @@ type Case = (&'static str, &'static [&'static [usize]], for<'g> fn(&[Value<'g>])
 
 const ONE: &[&[usize]] = &[&[3, 7]];
 const PAIR: &[&[usize]] = &[&[3, 7], &[3, 7]];
-const FIRST_ORDER_ONLY: [&str; 2] = ["attention", "lstm"];
+const FIRST_ORDER_ONLY: [&str; 3] = ["attention", "lstm", "fused_layer_norm"];
 /// Finite differences cannot see a detached path.
 const NOT_A_TRUE_GRADIENT: &str = "detach";
 
@@ -53,6 +53,11 @@ const CASES: &[Case] = &[
     ("softmax", ONE, |x| x[0].softmax()),
     ("argmax", ONE, |x| x[0].argmax().one_hot(7) * x[0]),
     ("layer_norm", ONE, |x| x[0].layer_norm()),
+    ("fused_layer_norm", &[&[3, 37]], |x| x[0].fused_layer_norm()),
+    ("rebin", ONE, |x| {
+        let fixed = |phase| x[0].graph().constant(wave(&[3, 7], phase));
+        fixed(1).rebin(fixed(2) * 4.0 + 3.0) * x[0]
+    }),
     ("linear", &[&[3, 7], &[7, 5], &[5]], |x| x[0].linear(x[1], x[2])),
     ("linear_batched", &[&[2, 3, 4], &[4, 5], &[5]], |x| x[0].linear(x[1], x[2])),
     ("matmul_batched", &[&[2, 2, 3, 4], &[2, 2, 4, 2]], |x| x[0].matmul(x[1])),

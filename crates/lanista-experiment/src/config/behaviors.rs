@@ -4,6 +4,7 @@ use lanista_rl::settings::BadSetting;
 use lanista_rl::settings::{Settings, TrainerType};
 use serde::Serialize;
 
+use super::auto;
 use super::problem::{Problem, Warnings};
 use super::reading::{read, read_flattened, read_seed};
 use super::suggestions::Place;
@@ -26,6 +27,9 @@ pub fn resolve(
         node.overlay(if own.is_null() { Node::map(own.line, []) } else { own });
     }
     modernize(&mut node, warnings);
+    if trainer_type == TrainerType::Auto {
+        auto::prepare(name, &mut node, warnings)?;
+    }
 
     let settings = read_settings(name, &node, trainer_type, warnings)?;
     let located = |bad: BadSetting| Problem::at(node.line_of(&bad.key), format!("in {name}, {bad}"));
@@ -90,7 +94,9 @@ fn inheritance(mut defaults: Node, default_type: TrainerType, trainer_type: Trai
     if let Some(entries) = hyperparameters.entries_mut() {
         let own_names = hyperparameter_names(trainer_type);
         for name in hyperparameter_names(default_type) {
-            if !own_names.contains(&name) {
+            // Under `auto` the same names mean other things.
+            let crosses_auto = (default_type == TrainerType::Auto) != (trainer_type == TrainerType::Auto);
+            if crosses_auto || !own_names.contains(&name) {
                 entries.shift_remove(name.as_str());
             } else if name == "beta_schedule" || name == "epsilon_schedule" {
                 entries.entry(name.into()).or_insert(schedule.clone());

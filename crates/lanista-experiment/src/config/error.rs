@@ -34,6 +34,14 @@ pub enum Error {
         /// One of those whose name is much like the game's.
         nearest: Option<String>,
     },
+    /// A behaviour that is switched to `auto` has a setting that `auto` cannot take.
+    #[error("--auto cannot train {behavior:?}: {cause}")]
+    NotForAuto {
+        /// Its name.
+        behavior: String,
+        /// The setting.
+        cause: lanista_rl::settings::BadSetting,
+    },
     /// A setting, such as a path that is not Unicode, has no form in YAML.
     #[error("cannot write the settings as YAML: {0}")]
     Unwritable(String),

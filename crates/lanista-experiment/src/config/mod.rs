@@ -1,5 +1,6 @@
 //! The configuration file of `mlagents-learn`, resolved once into settings that the rest of the program trusts.
 
+mod auto;
 mod behaviors;
 mod error;
 mod file;
@@ -22,6 +23,7 @@ use lanista_rl::settings;
 use lanista_rl::settings::Settings;
 use serde::{Deserialize, Serialize};
 
+pub use self::auto::trainer_for;
 pub use self::error::Error;
 pub use self::listing::listing;
 use self::parameters::Curriculum;
@@ -59,6 +61,9 @@ pub struct Config {
     /// Whether behaviours that get the built-in defaults take the likeliest action.
     #[serde(skip)]
     pub always_deterministic: bool,
+    /// Whether they get `auto` even where it would otherwise give way to a classic trainer.
+    #[serde(skip)]
+    pub insists_on_auto: bool,
 }
 
 settings!(
@@ -173,17 +178,18 @@ impl Config {
         serde_saphyr::to_string(self).map_err(|cause| Error::Unwritable(cause.to_string()))
     }
 
-    /// The settings of a behaviour that the game has.
+    /// Whether a behaviour has no settings because there is no file. It then gets those that suit its game.
+    pub fn is_unwritten(&self, behavior: &str) -> bool {
+        self.source.is_none() && self.default_settings.is_none() && !self.behaviors.contains_key(behavior)
+    }
+
+    /// The settings that are written for a behaviour or, if there is no file, the defaults of `ppo`.
     pub fn settings_for(&self, behavior: &str) -> Result<Settings, Error> {
         if let Some(settings) = self.behaviors.get(behavior).or(self.default_settings.as_ref()) {
             return Ok(settings.clone());
         }
         let Some(source) = &self.source else {
-            tracing::warn!(
-                "No configuration file was given, so {behavior} gets the default settings. `lanista init` writes one to edit."
-            );
             let mut settings = Settings::default();
-            settings.network_settings.deterministic = self.always_deterministic;
             settings.complete();
             return Ok(settings);
         };

@@ -105,7 +105,7 @@ fn load_earlier_replay_buffer(path: &Path, header: &Header, state: &mut State) -
             && earlier.header.spec == header.spec
             && earlier.header.settings.algorithm.name() == header.settings.algorithm.name()
             && earlier.header.settings.reward_signals == header.settings.reward_signals
-            && earlier.header.buffer.is_some();
+            && !earlier.header.buffer.is_empty();
         if fits && let Ok(buffer) = checkpoint::read_buffer(&earlier.path, &earlier.header) {
             state.buffer = buffer;
             return Some(earlier.header.progress.step);

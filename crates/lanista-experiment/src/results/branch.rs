@@ -94,9 +94,7 @@ impl Lineage {
             _ => "the folder holds checkpoints or models that this training does not go on from",
         };
         let is_ancestors_buffer = |path: &PathBuf| {
-            ancestors
-                .iter()
-                .any(|Stored { path: own, header }| header.buffer_path(own).as_ref() == Some(path))
+            ancestors.iter().any(|Stored { path: own, header }| header.buffer_paths(own).contains(path))
         };
         let leaves = |path: &&PathBuf| {
             is_foreign(path) || layout::is_best(path) || layout::is_buffer(path) && !is_ancestors_buffer(path)

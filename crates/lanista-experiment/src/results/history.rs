@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lanista_rl::run::{CheckpointSink, Timings};
+use lanista_rl::settings::TrainerType;
 use lanista_rl::state::{CheckpointReason, RunProgress, State};
 use lanista_rl::statistics::Statistics;
 use lanista_unity::Package;
@@ -102,6 +103,14 @@ impl History {
     /// The folder for the players' logs.
     pub fn logs(&self) -> &Path {
         &self.logs
+    }
+
+    /// The trainer of the checkpoint that a behaviour starts from, if it has one. Any `.pt` file counts as PPO's.
+    pub(crate) fn earlier_trainer(&self, behavior: &str) -> Option<TrainerType> {
+        let path = self.earlier.checkpoint_of(behavior)?;
+        let path = self.run.as_deref().map_or(path.to_owned(), |run| lock(run).as_it_was(path));
+        let header = super::checkpoint::read_header(&path).ok();
+        Some(header.and_then(|header| header.settings.algorithm.trainer_type()).unwrap_or(TrainerType::Ppo))
     }
 
     /// Gives a behaviour's fresh `state` what it starts from, and returns what stores its checkpoints. That is `None`

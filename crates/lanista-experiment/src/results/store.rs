@@ -6,7 +6,7 @@ use lanista_rl::settings::Settings;
 use lanista_rl::state::{Checkpoint, CheckpointReason};
 use lanista_unity::Package;
 
-use super::checkpoint::{self, EXTENSION, Header};
+use super::checkpoint::{self, EXTENSION, Header, Segments};
 use super::status::Entry;
 use super::{layout, python};
 use crate::{Error, Result, bail, files};
@@ -90,11 +90,17 @@ pub(super) struct CheckpointStore {
     package: Package,
     /// The line's numbered checkpoints, oldest first.
     line: Vec<Stored>,
+    segments: Segments,
 }
 
 impl CheckpointStore {
     pub fn new(behavior: &str, package: Package, ancestors: Vec<Stored>) -> CheckpointStore {
-        CheckpointStore { behavior: behavior.to_owned(), package, line: ancestors }
+        CheckpointStore {
+            behavior: behavior.to_owned(),
+            package,
+            line: ancestors,
+            segments: Segments::default(),
+        }
     }
 
     /// Writes a numbered checkpoint without waiting for its buffer, and returns its path.
@@ -106,10 +112,10 @@ impl CheckpointStore {
         let same = self.line.iter().rfind(|stored| {
             stored.header.progress.step == progress.step && stored.header.progress.updates == progress.updates
         });
-        let buffer = same.and_then(|same| same.header.buffer);
+        let buffer = same.map(|same| same.header.buffer.clone()).unwrap_or_default();
         match self.write(&path, checkpoint, buffer) {
             Err(Error::File(cause)) if cause.is_lack_of_space() && self.remove_unlearnt_steps() => {
-                self.write(&path, checkpoint, None)?;
+                self.write(&path, checkpoint, Vec::new())?;
             }
             outcome => outcome?,
         }
@@ -120,10 +126,10 @@ impl CheckpointStore {
     fn remove_unlearnt_steps(&self) -> bool {
         let mut has_freed = false;
         for Stored { path, header } in &self.line {
-            if header.settings.algorithm.saves_replay_buffer().is_none()
-                && let Some(buffer) = header.buffer_path(path).filter(|buffer| buffer.exists())
-            {
-                has_freed |= files::remove(&buffer).is_ok();
+            if header.settings.algorithm.saves_replay_buffer().is_none() {
+                for buffer in header.buffer_paths(path).iter().filter(|buffer| buffer.exists()) {
+                    has_freed |= files::remove(buffer).is_ok();
+                }
             }
         }
         has_freed
@@ -134,11 +140,11 @@ impl CheckpointStore {
         if checkpoint.state.buffer.is_empty() {
             return Ok(());
         }
-        let checksum = checkpoint::write_buffer(path, &checkpoint.state)?;
-        self.write(path, checkpoint, Some(checksum))
+        let checksums = self.segments.write(path, &checkpoint.state)?;
+        self.write(path, checkpoint, checksums)
     }
 
-    fn write(&mut self, path: &Path, checkpoint: &Checkpoint, buffer: Option<u32>) -> Result<()> {
+    fn write(&mut self, path: &Path, checkpoint: &Checkpoint, buffer: Vec<u32>) -> Result<()> {
         let header = checkpoint::write_weights(path, &self.behavior, self.package, checkpoint, buffer)?;
         self.line.retain(|stored| stored.path != path);
         self.line.push(Stored { path: path.to_owned(), header });
@@ -147,7 +153,7 @@ impl CheckpointStore {
 
     /// Writes a checkpoint that is no part of the line, and so is never pruned.
     pub fn add_apart(&self, path: &Path, checkpoint: &Checkpoint) -> Result<()> {
-        checkpoint::write_weights(path, &self.behavior, self.package, checkpoint, None).map(drop)
+        checkpoint::write_weights(path, &self.behavior, self.package, checkpoint, Vec::new()).map(drop)
     }
 
     /// Makes a checkpoint the best. A stored best that it does not beat like for like is kept under its step.
@@ -172,7 +178,7 @@ impl CheckpointStore {
     pub fn prune(&mut self, folder: &Path, settings: &Settings) -> Result<()> {
         let keep = usize::try_from(settings.keep_checkpoints).ok().filter(|&keep| keep > 0);
         // A replay buffer is superseded only by another.
-        let last_replay = self.line.iter().rposition(|stored| stored.header.buffer.is_some());
+        let last_replay = self.line.iter().rposition(|stored| !stored.header.buffer.is_empty());
         let last_replay = last_replay.filter(|_| settings.algorithm.saves_replay_buffer() == Some(true));
         let mut counted = 0;
         let mut needed_buffers = Vec::new();
@@ -190,10 +196,8 @@ impl CheckpointStore {
                 }
                 files::remove(path)?;
                 self.line.remove(at);
-            } else if (age < NEWEST || last_replay == Some(at))
-                && let Some(buffer) = header.buffer_path(path)
-            {
-                needed_buffers.push(buffer);
+            } else if age < NEWEST || last_replay == Some(at) {
+                needed_buffers.extend(header.buffer_paths(path));
             }
         }
         for path in files::list(folder) {

@@ -152,7 +152,7 @@ fn the_weights_and_models_survive_a_buffer_that_cannot_be_written() {
     training.save(1, CheckpointReason::Scheduled).unwrap();
     let last = training.checkpoint(2, CheckpointReason::Final);
     let elsewhere = tempfile::tempdir().unwrap();
-    let sum = checkpoint::write_buffer(&elsewhere.path().join("B"), &last.state).unwrap();
+    let sum = checkpoint::Segments::default().write(&elsewhere.path().join("B"), &last.state).unwrap()[0];
     std::fs::create_dir(results.path().join(format!("ppo/B/{sum:08x}.buffer"))).unwrap();
     (training.save)(last).unwrap();
 
@@ -314,7 +314,7 @@ fn on_a_full_disk_unlearnt_steps_give_way_to_weights_but_a_replay_buffer_does_no
         training.begin_again(state_for(config, 2), Package::CURRENT);
         training.save(1, CheckpointReason::Scheduled).unwrap();
         let first = store::newest(&results.path().join("ppo/B")).unwrap().unwrap();
-        let buffer = first.header.buffer_path(&first.path).unwrap();
+        let buffer = first.header.buffer_paths(&first.path).remove(0);
 
         files::FILLS_THE_DISK.set(buffer.clone());
         assert_eq!(training.save(2, CheckpointReason::Final).is_ok(), gives_way);
@@ -373,4 +373,38 @@ fn a_folder_that_was_moved_is_made_again_unless_another_run_has_its_name() {
     let others = contents(&results.join("ppo"));
     training.save(3, CheckpointReason::Final).unwrap();
     assert!(others == contents(&results.join("ppo")) && results.join("ppo.moved1/B.onnx").exists());
+}
+
+#[test]
+fn a_growing_buffer_is_written_once_and_its_dropped_steps_are_deleted() {
+    let results = tempfile::tempdir().unwrap();
+    let folder = results.path().join("ppo/B");
+    let mut training = Training::start(results.path(), Way::New);
+    // Two of these fill a file.
+    let experience =
+        |number: u16| Trajectory { rewards: vec![number.into(); 2_200_000], ..Trajectory::default() };
+    let all: Vec<Arc<_>> = (0..6).map(|number| Arc::new(experience(number).into())).collect();
+    let mut save = |step: u64, held: std::ops::Range<usize>| {
+        let mut checkpoint = training.checkpoint(step, CheckpointReason::Scheduled);
+        checkpoint.state.buffer = all[held].to_vec();
+        (training.save)(checkpoint).unwrap();
+        let newest = store::newest(&folder).unwrap().unwrap();
+        newest.header.buffer_paths(&newest.path)
+    };
+
+    let first = save(1, 0..3);
+    assert_eq!(first.len(), 2);
+    let whole = std::fs::read(&first[0]).unwrap();
+    std::fs::write(&first[0], "not written again").unwrap();
+    let second = save(2, 0..5);
+    assert_eq!((second.len(), &second[0]), (3, &first[0]));
+    assert_eq!(std::fs::read(&first[0]).unwrap(), b"not written again");
+    std::fs::write(&first[0], whole).unwrap();
+    assert!(newest(results.path()).1.buffer == all[0..5]);
+
+    std::fs::remove_file(&second[1]).unwrap();
+    let third = save(3, 1..6);
+    assert!(newest(results.path()).1.buffer == all[1..6]);
+    let left: Vec<_> = files::list(&folder).into_iter().filter(|path| layout::is_buffer(path)).collect();
+    assert!(left.len() == third.len() && third[1] == second[1] && !first[0].exists());
 }

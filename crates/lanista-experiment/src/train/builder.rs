@@ -5,7 +5,8 @@ use std::cell::RefCell;
 use lanista_rl::Cause;
 use lanista_rl::buffers::Recordings;
 use lanista_rl::env::BehaviorSpec;
-use lanista_rl::run::{BehaviorBuilder, BehaviorSetup};
+use lanista_rl::run::{BehaviorBuilder, BehaviorSetup, Sighting};
+use lanista_rl::settings::Settings;
 use lanista_rl::state::State;
 use lanista_unity::Package;
 
@@ -22,10 +23,33 @@ pub struct Builder<'b> {
     pub package: Package,
 }
 
+impl Builder<'_> {
+    fn settings(&self, behavior: &str, spec: &BehaviorSpec, sighting: Sighting) -> Result<Settings, Cause> {
+        let config = &self.experiment.config;
+        if !config.is_unwritten(behavior) {
+            return Ok(config.settings_for(behavior)?);
+        }
+        let mut earlier = self.history.and_then(|history| history.borrow().earlier_trainer(behavior));
+        if let Some(ranks) = &self.experiment.ranks {
+            earlier = ranks.of_first("earlier trainer", || earlier)?;
+        }
+        Ok(config.unwritten_settings(behavior, spec, sighting, earlier))
+    }
+}
+
 impl BehaviorBuilder for Builder<'_> {
     fn build(&mut self, behavior: &str, spec: &BehaviorSpec) -> Result<BehaviorSetup, Cause> {
+        self.build_sighted(behavior, spec, Sighting::default())
+    }
+
+    fn build_sighted(
+        &mut self,
+        behavior: &str,
+        spec: &BehaviorSpec,
+        sighting: Sighting,
+    ) -> Result<BehaviorSetup, Cause> {
         let config = &self.experiment.config;
-        let settings = config.settings_for(behavior)?;
+        let settings = self.settings(behavior, spec, sighting)?;
         if settings.algorithm.trainer_type().is_none() {
             return Err(format!(
                 "a checkpoint file cannot name the algorithm {}; train it with lanista_rl::Run",

@@ -81,6 +81,8 @@ fn doubtful_settings_are_warned_of_and_the_defaults_are_not() {
     };
     for trainer in TrainerType::ALL {
         assert!(warned(trainer, |_| {}).is_empty());
+    }
+    for trainer in [Ppo, Sac, Poca] {
         assert!(warned(trainer, |settings| settings.self_play = Some(SelfPlay::default())).is_empty());
     }
     assert_eq!(warned(Ppo, |settings| settings.max_steps = 10_240), ["max_steps"]);

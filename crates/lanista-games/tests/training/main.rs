@@ -5,6 +5,7 @@ mod harness;
 mod presets;
 mod spy;
 
+mod auto;
 mod bad_input;
 mod cancelling;
 mod growth;

@@ -2,7 +2,7 @@
 
 use lanista_rl::env::{Actions, BehaviorSpec, Sampler, Sensor, SensorKind};
 use lanista_rl::run::{Criteria, Lesson, Measure, Parameter};
-use lanista_rl::settings::{AlgorithmSettings, Poca, Ppo, Sac, Schedule, Settings, TrainerType};
+use lanista_rl::settings::{AlgorithmSettings, Auto, Poca, Ppo, Sac, Schedule, Settings, TrainerType};
 
 pub const NUMBER: SensorKind = SensorKind::Vector { len: 1 };
 
@@ -36,6 +36,12 @@ pub fn base(trainer_type: TrainerType) -> Settings {
         settings.max_steps = 3000;
     }
     settings
+}
+
+/// `auto` with a fixed number of gradient steps.
+pub fn auto(max_steps: u64) -> Settings {
+    let algorithm = AlgorithmSettings::Auto(Auto { steps_per_update: Some(4.0), ..Auto::default() });
+    Settings { algorithm, max_steps, ..Settings::of(TrainerType::Auto) }
 }
 
 pub fn on_policy(settings: &mut Settings) -> &mut Ppo {

@@ -6,7 +6,7 @@ use lanista_rl::Device;
 use lanista_rl::env::Step;
 use lanista_rl::learner::Ranks;
 use lanista_rl::run::RunOptions;
-use lanista_rl::settings::{SelfPlay, TrainerType};
+use lanista_rl::settings::{SelfPlay, Settings, TrainerType};
 use lanista_rl::state::{Checkpoint, CheckpointReason, Progress};
 
 use crate::games::Watched;
@@ -20,8 +20,13 @@ fn ranks_end_with_the_same_bits_and_learn_a_behaviour_that_only_one_has() {
         (TrainerType::Ppo, true),
         (TrainerType::Sac, false),
         (TrainerType::Poca, false),
+        (TrainerType::Auto, false),
     ] {
-        let mut settings = base(trainer);
+        let mut settings = if trainer == TrainerType::Auto {
+            Settings { max_steps: 3000, ..Settings::of(trainer) }
+        } else {
+            base(trainer)
+        };
         settings.network_settings.normalize = true;
         settings.self_play =
             (trainer == TrainerType::Poca).then(|| SelfPlay { save_steps: 500, ..SelfPlay::default() });

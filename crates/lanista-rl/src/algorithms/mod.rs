@@ -10,6 +10,7 @@
 //! Devices, checkpoints, self-play and the undoing of bad updates are not an algorithm's concern. The example
 //! `reinforce` of `lanista-games` adds one from outside this crate, through [`AlgorithmSettings::Custom`].
 
+pub mod auto;
 pub(crate) mod cloning;
 mod critic;
 pub mod poca;
@@ -28,10 +29,10 @@ pub use self::cloning::Cloner;
 pub use self::registry::{AlgorithmSettings, TrainerType};
 pub use self::schedule::Schedule;
 use crate::buffers::{Computation, Experience, Minibatches, Scheduled, Sequences};
-use crate::env::AgentId;
+use crate::env::{AgentId, BehaviorSpec};
 use crate::error::Error;
 use crate::networks::settings::Network;
-use crate::networks::{ModelBuilder, PolicyNetwork};
+use crate::networks::{Architecture, ModelBuilder, PolicyNetwork};
 use crate::rewards::Signal;
 use crate::rewards::settings::RewardSignals;
 use crate::rollout::{RolloutNeeds, Trajectory};
@@ -88,6 +89,48 @@ pub trait Algorithm: Debug + Send + Sync {
     fn saves_replay_buffer(&self) -> Option<bool> {
         None
     }
+
+    /// Whether its buffer holds fewer steps than its size where memory is short, rather than be refused.
+    fn fits_buffer_to_memory(&self) -> bool {
+        false
+    }
+
+    /// Refuses reward signals that it cannot learn from.
+    fn check_signals(&self, _signals: &RewardSignals) -> Result<(), BadSetting> {
+        Ok(())
+    }
+
+    /// Whether it can have `self_play` and `behavioral_cloning`.
+    fn learns_from_others(&self) -> bool {
+        true
+    }
+
+    /// The kind of layers of its networks, the actor included.
+    fn architecture(&self) -> Architecture {
+        Architecture::MlAgents
+    }
+
+    /// Sets those of the `network_settings` that it leaves no choice in.
+    fn shape_network(&self, _network: &mut Network) {}
+
+    /// Refuses a game that it cannot learn.
+    fn check_game(&self, _spec: &BehaviorSpec, _has_groups: bool) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// How it shares the machine with the game.
+    fn pacing(&self) -> Pacing {
+        Pacing::default()
+    }
+}
+
+/// How an algorithm shares the machine with the game.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pacing {
+    /// Its updates follow each other at low priority, and the game does not wait for them.
+    pub beside_game: bool,
+    /// The most cores that it learns on, if fewer than the run's.
+    pub max_cores: Option<usize>,
 }
 
 /// An algorithm's parameters, whose values are kept apart in [`Weights`].
@@ -154,6 +197,9 @@ pub trait Trainer: Send {
     /// Forgets an episode that was cut off.
     fn abandon(&mut self, _agent: AgentId) {}
 
+    /// Describes the environment parameters, at the start and whenever a lesson changes.
+    fn set_lessons(&mut self, _lessons: &str) {}
+
     /// Learns. On an error, everything since the last commit is undone; otherwise all of it is committed.
     fn update(&mut self, request: UpdateRequest, update: &mut dyn Update) -> Result<(), Error>;
 
@@ -174,6 +220,10 @@ pub struct TrainerSetup<'s> {
     pub max_steps: u64,
     /// What the buffer starts with.
     pub buffer: Vec<Arc<Experience>>,
+    /// The bytes that a buffer may take, if it fits itself to the machine.
+    pub buffer_allowance: usize,
+    /// Whether the game goes on regardless, so that an update may take as many gradient steps as it has time for.
+    pub beside_game: bool,
     /// The gradient steps of the learnt reward signals. If they are not taken, those signals are refused.
     pub reward_objectives: Vec<Computation>,
     /// If it is not taken, `behavioral_cloning` is refused.
@@ -186,8 +236,8 @@ pub struct TrainerSetup<'s> {
 
 /// Puts objectives on the run's devices.
 pub trait Placement {
-    /// Places objectives that learn from the same minibatches. They run side by side, so none may assign a
-    /// parameter that another reads.
+    /// Places objectives that learn from the same minibatches. They run side by side, so no two may assign the same
+    /// parameter, and each sees the others' as they were when [`Update::train`] was called.
     fn place(&mut self, objectives: Vec<Computation>) -> Result<Placed, Error>;
 
     /// Whether the game would go on clearly sooner if the first objective ran ahead of the others.

@@ -10,6 +10,7 @@ use serde::ser::SerializeStruct;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Algorithm;
+use super::auto::Auto;
 use super::poca::Poca;
 use super::ppo::Ppo;
 use super::sac::Sac;
@@ -25,6 +26,8 @@ pub enum TrainerType {
     Sac,
     /// Multi-agent posthumous credit assignment, for groups.
     Poca,
+    /// Needs no hyperparameters, and learns from far fewer steps.
+    Auto,
 }
 
 /// A `trainer_type` with its `hyperparameters`.
@@ -36,13 +39,16 @@ pub enum AlgorithmSettings {
     Sac(Sac),
     /// Multi-agent posthumous credit assignment.
     Poca(Poca),
+    /// The learner that needs no hyperparameters.
+    Auto(Auto),
     /// An algorithm from another crate. Files cannot name it, so it is written without hyperparameters.
     Custom(Arc<dyn Algorithm>),
 }
 
 impl TrainerType {
     /// Every one.
-    pub const ALL: [TrainerType; 3] = [TrainerType::Ppo, TrainerType::Sac, TrainerType::Poca];
+    pub const ALL: [TrainerType; 4] =
+        [TrainerType::Ppo, TrainerType::Sac, TrainerType::Poca, TrainerType::Auto];
 
     /// With its default hyperparameters.
     pub fn defaults(self) -> AlgorithmSettings {
@@ -50,6 +56,7 @@ impl TrainerType {
             TrainerType::Ppo => AlgorithmSettings::Ppo(Ppo::default()),
             TrainerType::Sac => AlgorithmSettings::Sac(Sac::default()),
             TrainerType::Poca => AlgorithmSettings::Poca(Poca::default()),
+            TrainerType::Auto => AlgorithmSettings::Auto(Auto::default()),
         }
     }
 }
@@ -63,6 +70,7 @@ impl<'de> DeserializeSeed<'de> for TrainerType {
             TrainerType::Ppo => Ppo::deserialize(hyperparameters).map(AlgorithmSettings::Ppo),
             TrainerType::Sac => Sac::deserialize(hyperparameters).map(AlgorithmSettings::Sac),
             TrainerType::Poca => Poca::deserialize(hyperparameters).map(AlgorithmSettings::Poca),
+            TrainerType::Auto => Auto::deserialize(hyperparameters).map(AlgorithmSettings::Auto),
         }
     }
 }
@@ -74,6 +82,7 @@ impl AlgorithmSettings {
             AlgorithmSettings::Ppo(_) => Some(TrainerType::Ppo),
             AlgorithmSettings::Sac(_) => Some(TrainerType::Sac),
             AlgorithmSettings::Poca(_) => Some(TrainerType::Poca),
+            AlgorithmSettings::Auto(_) => Some(TrainerType::Auto),
             AlgorithmSettings::Custom(_) => None,
         }
     }
@@ -84,6 +93,7 @@ impl AlgorithmSettings {
             AlgorithmSettings::Ppo(own) => serde_json::json!(own),
             AlgorithmSettings::Sac(own) => serde_json::json!(own),
             AlgorithmSettings::Poca(own) => serde_json::json!(own),
+            AlgorithmSettings::Auto(own) => serde_json::json!(own),
             AlgorithmSettings::Custom(_) => serde_json::json!({}),
         }
     }
@@ -94,7 +104,7 @@ impl AlgorithmSettings {
             AlgorithmSettings::Ppo(own) => own.complete(),
             AlgorithmSettings::Sac(own) => own.complete(),
             AlgorithmSettings::Poca(own) => own.complete(),
-            AlgorithmSettings::Custom(_) => {}
+            AlgorithmSettings::Auto(_) | AlgorithmSettings::Custom(_) => {}
         }
     }
 }
@@ -107,6 +117,7 @@ impl Deref for AlgorithmSettings {
             AlgorithmSettings::Ppo(own) => own,
             AlgorithmSettings::Sac(own) => own,
             AlgorithmSettings::Poca(own) => own,
+            AlgorithmSettings::Auto(own) => own,
             AlgorithmSettings::Custom(own) => &**own,
         }
     }
@@ -151,6 +162,7 @@ struct Written {
 enum AnyHyperparameters {
     PpoOrPoca(Ppo),
     Sac(Sac),
+    Auto(Auto),
 }
 
 impl<'de> Deserialize<'de> for AlgorithmSettings {

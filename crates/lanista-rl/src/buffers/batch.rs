@@ -144,8 +144,8 @@ impl<'g, 'b> Batch<'g, 'b> {
         let first_input = self.graph.input_count();
         let (observations, feed) =
             ObservationBatch::declare(self.graph, &self.network.spec, self.rows, layout);
-        self.feed(first_input, move |Piece { experience, steps, .. }, inputs| {
-            feed.append(inputs, &experience.trajectory.observations, steps.start + ahead..steps.end + ahead);
+        self.feed(first_input, move |piece, inputs| {
+            feed.append(inputs, &piece.experience.trajectory.observations, piece.rows_ahead(ahead));
         });
         observations
     }
@@ -164,7 +164,7 @@ impl<'g, 'b> Batch<'g, 'b> {
     /// What the actor makes of the observations now, with their masks and from its stored memory.
     pub fn policy(&self) -> Policy<'g> {
         let observations = self.observations();
-        let allowed = self.allowed();
+        let allowed = self.allowed(0);
         let state = self.recurrent_state(|experience| &experience.trajectory.memories, 0, 1);
         self.network.actor.forward(observations, allowed, state)
     }
@@ -225,11 +225,15 @@ impl<'g, 'b> Batch<'g, 'b> {
         })
     }
 
-    /// `None` without discrete actions.
-    fn allowed(&self) -> Option<Value<'g>> {
+    /// The masks of the observations so many steps later, or `None` without discrete actions.
+    pub(crate) fn allowed(&self, ahead: usize) -> Option<Value<'g>> {
         let choices = self.network.spec.actions.choices();
         let append = move |piece: &Piece<'_>, input: &mut Buffer| {
-            append_mask(piece.of(&piece.experience.trajectory.allowed, choices), input);
+            let rows = piece.rows_ahead(ahead);
+            append_mask(
+                &piece.experience.trajectory.allowed[rows.start * choices..rows.end * choices],
+                input,
+            );
         };
         (choices > 0).then(|| self.input("allowed", Shape::rows(self.rows, &[choices]), append))
     }

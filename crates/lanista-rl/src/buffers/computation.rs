@@ -69,6 +69,12 @@ impl Piece<'_> {
     pub fn of<'f, T>(&self, field: &'f [T], width: usize) -> &'f [T] {
         &field[self.steps.start * width..self.steps.end * width]
     }
+
+    /// The rows of the observations so many steps later, or as much later as the trajectory goes.
+    pub fn rows_ahead(&self, steps: usize) -> Range<usize> {
+        let shift = steps.min(self.experience.trajectory.steps() + 1 - self.steps.end);
+        self.steps.start + shift..self.steps.end + shift
+    }
 }
 
 /// What an output means for the update.

@@ -14,6 +14,6 @@ pub use computation::{
 };
 pub use demonstrations::{DemonstrationBuffer, Recordings};
 pub use experience::{Experience, Experiences, Span};
-pub use replay::{NStepReturn, ReplayBuffer};
+pub use replay::ReplayBuffer;
 pub use rollout::RolloutBuffer;
 pub use sequences::Sequences;

@@ -86,7 +86,12 @@ impl Sequences {
 
     /// A uniformly drawn sequence. There must be one.
     pub(super) fn draw(&self, key: NoiseKey, position: usize) -> Span {
-        let sequence = self.dropped + key.below(self.count(), position as u64);
+        self.nth(key.below(self.count(), position as u64))
+    }
+
+    /// A sequence by its age, from zero for the oldest.
+    pub(super) fn nth(&self, sequence: usize) -> Span {
+        let sequence = self.dropped + sequence;
         let index = self.ends.partition_point(|&end| end <= sequence);
         let first = index.checked_sub(1).map_or(self.dropped, |before| self.ends[before]);
         self.span(index, (sequence - first) * self.length)

@@ -124,6 +124,15 @@ impl Observations {
         }
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        let bytes = |column: &Column| match &column.data {
+            ColumnData::Floats(values) => size_of_val(&values[..]),
+            ColumnData::Bytes(bytes) => bytes.len(),
+            ColumnData::Entities { values, bounds } => size_of_val(&values[..]) + size_of_val(&bounds[..]),
+        };
+        self.columns.iter().map(|column| size_of::<Column>() + bytes(column)).sum()
+    }
+
     /// Whether this holds exactly `rows` rows of `spec`, for data that comes from outside.
     pub(crate) fn holds(&self, spec: &BehaviorSpec, rows: usize) -> bool {
         let mut pairs = self.columns.iter().zip(&spec.sensors);

@@ -70,6 +70,13 @@ impl BackgroundLearner {
         })
     }
 
+    pub fn set_lessons(&self, lessons: String) -> Result<(), Error> {
+        self.push("changing lessons", move |learner| {
+            learner.set_lessons(&lessons);
+            Ok(())
+        })
+    }
+
     /// Each update sends one policy, unless it fails.
     pub fn update(&mut self, request: UpdateRequest) -> Result<(), Error> {
         if !self.has_chosen_devices {

@@ -94,6 +94,8 @@ impl Learner {
             signals: &model.signals,
             max_steps: settings.max_steps,
             buffer,
+            buffer_allowance: memory.buffer_allowance(),
+            beside_game: resources.is_background,
             reward_objectives,
             cloner,
             statistics,
@@ -158,6 +160,11 @@ impl Learner {
     /// Forgets an episode that was cut off.
     pub fn abandon(&mut self, agent: AgentId) {
         self.trainer.abandon(agent);
+    }
+
+    /// Tells the algorithm what the environment parameters now are.
+    pub fn set_lessons(&mut self, lessons: &str) {
+        self.trainer.set_lessons(lessons);
     }
 
     /// Moves to a GPU where one learns as the CPU does, and sooner. It tries on the buffer, and changes no weight.

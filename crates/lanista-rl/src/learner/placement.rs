@@ -44,6 +44,8 @@ pub enum Devices {
 pub struct Resources {
     /// Runs the replicas.
     pub engine: Arc<Engine>,
+    /// Whether the engine's workers have low priority, and the game does not wait for them.
+    pub is_background: bool,
     /// The engine's cores that the run has: `cpu:0` up to this.
     pub threads: usize,
     /// The one of them that this learner starts from, so that behaviours spread out.
@@ -62,6 +64,7 @@ impl Default for Resources {
     fn default() -> Resources {
         Resources {
             engine: Arc::new(Engine::new(Config::default())),
+            is_background: false,
             threads: 1,
             first_core: 0,
             devices: Devices::Cpu,

@@ -48,7 +48,11 @@ impl MemoryNeeds {
                 .iter()
                 .map(|sensor| (size_of::<f32>() * sensor.kind.count()) as f64)
                 .sum(),
-            buffer_size: settings.algorithm.buffer_size() as f64,
+            buffer_size: if settings.algorithm.fits_buffer_to_memory() {
+                0.0
+            } else {
+                settings.algorithm.buffer_size() as f64
+            },
             max_steps: settings.max_steps as f64,
         }
     }
@@ -56,6 +60,11 @@ impl MemoryNeeds {
     /// Whether a second buffer is a small matter, with room to spare for what groups add to one.
     pub fn can_spare_a_buffer(&self) -> bool {
         self.largest_step * self.buffer_size <= self.available / 8.0
+    }
+
+    /// What a buffer may take if it fits itself to the machine. The Editor and other behaviours need the rest.
+    pub fn buffer_allowance(&self) -> usize {
+        (self.available / 8.0) as usize
     }
 
     /// `open_steps` wait in unfinished trajectories, and every step is stored with those of `mates` others.

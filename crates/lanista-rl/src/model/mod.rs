@@ -12,7 +12,9 @@ use crate::algorithms::Networks;
 use crate::buffers::Experience;
 use crate::env::BehaviorSpec;
 use crate::error::Error;
-use crate::networks::{Actor, Blueprint, Layouts, ModelBuilder, Normalizer, PolicyNetwork, Side};
+use crate::networks::{
+    Actor, Architecture, Blueprint, Layouts, ModelBuilder, Normalizer, PolicyNetwork, Side,
+};
 use crate::rewards::Signal;
 use crate::settings::Settings;
 
@@ -39,26 +41,34 @@ impl Model {
     ) -> Result<Model, Error> {
         settings.validate()?;
         spec.validate()?;
-        for (key, network) in settings.networks() {
+        let mut settings = settings.clone();
+        settings.algorithm.clone().shape_network(&mut settings.network_settings);
+        let settings = &settings;
+        let architecture = settings.algorithm.architecture();
+        for (key, network) in settings.networks().filter(|_| architecture == Architecture::MlAgents) {
             network.check_sensors(&key, spec)?;
         }
-        let normalizer = Normalizer::new(&mut weights.scope(seed), spec);
+        let normalizer = Normalizer::new(&mut weights.scope(seed), spec, architecture);
         let layouts = RefCell::default();
         let blueprint = Blueprint {
             spec,
             settings: &settings.network_settings,
+            architecture,
             normalizer: &normalizer,
             layouts: &layouts,
         };
 
         let squashed = settings.algorithm.rollout_needs().squashed_actions;
         let actor = Actor::new(&mut weights.scope(seed).at("actor"), blueprint, squashed);
+        let average = (architecture == Architecture::Normalized)
+            .then(|| Actor::new(&mut weights.scope(seed).at("average"), blueprint, squashed));
         let policy = PolicyNetwork {
             spec: spec.clone(),
             settings: settings.network_settings.clone(),
             actor,
+            average,
             normalizer: normalizer.clone(),
-            params: [normalizer.params(), weights.under("actor")].concat(),
+            params: [normalizer.params(), weights.under("actor"), weights.under("average")].concat(),
         };
         let builder =
             &mut ModelBuilder { weights, seed, blueprint, signals: &settings.reward_signals.names() };
@@ -103,6 +113,6 @@ impl Model {
     }
 
     pub(crate) fn side(&self) -> Side<'_> {
-        Side { policy: &self.policy, layouts: &self.layouts }
+        Side { policy: &self.policy, layouts: &self.layouts, algorithm: self.settings.algorithm.name() }
     }
 }

@@ -19,9 +19,8 @@ impl Attention {
         Init::Normal((0.125 / width as f32).sqrt())
     }
 
-    pub fn new(scope: &mut Scope<'_>, width: usize) -> Attention {
-        let mut layer =
-            |name| Linear::new(&mut scope.at("attention").at(name), width, width, Attention::init(width));
+    pub fn new(scope: &mut Scope<'_>, width: usize, init: Init) -> Attention {
+        let mut layer = |name| Linear::new(&mut scope.at("attention").at(name), width, width, init);
         Attention { query: layer("query"), key: layer("key"), value: layer("value"), out: layer("out") }
     }
 

@@ -1,10 +1,10 @@
 //! Turns all of an agent's sensors into one row of features.
 
-use lanista_graph::{Linear, Scope, Shape, Value};
+use lanista_graph::{Init, Linear, Scope, Shape, Value};
 
 use super::attention::Attention;
 use super::inputs::{ObservationBatch, Packing};
-use super::layout::{Blueprint, Part, Parts};
+use super::layout::{Architecture, Blueprint, Part, Parts};
 use super::normalizer::Normalizer;
 use super::settings::{Conditioning, Network};
 use super::visual::Visual;
@@ -12,7 +12,12 @@ use crate::env::{BehaviorSpec, PADDING_BELOW, SensorKind};
 use crate::error::Error;
 
 /// The width of entity embeddings, whatever `hidden_units` is.
-const EMBEDDING: usize = 128;
+fn embedding_width(architecture: Architecture) -> usize {
+    match architecture {
+        Architecture::MlAgents => 128,
+        Architecture::Normalized => 32,
+    }
+}
 
 #[derive(Clone, Debug)]
 enum SensorEncoder {
@@ -72,7 +77,8 @@ impl Network {
 
 impl Encoder {
     pub fn new(scope: &mut Scope<'_>, blueprint: Blueprint<'_>) -> Encoder {
-        let Blueprint { spec, settings, .. } = blueprint;
+        let Blueprint { spec, settings, architecture, .. } = blueprint;
+        let embedding = embedding_width(architecture);
         let mut parts = Parts::new();
         let mut goals = Vec::new();
         for (index, sensor) in spec.sensors.iter().enumerate() {
@@ -87,22 +93,25 @@ impl Encoder {
             parts.push((Part::Sensor(index), width));
         }
 
-        let init = Attention::init(EMBEDDING);
-        let own_width = if parts.is_empty() { 0 } else { EMBEDDING };
+        let init = match architecture {
+            Architecture::MlAgents => Attention::init(embedding),
+            Architecture::Normalized => Init::He(1.0),
+        };
+        let own_width = if parts.is_empty() { 0 } else { embedding };
         let mut sensors = Vec::new();
         for (index, sensor) in spec.sensors.iter().enumerate() {
             let mut scope = scope.at(format_args!("sensor/{index}"));
             sensors.push(match sensor.kind {
                 SensorKind::Vector { .. } => SensorEncoder::Vector,
                 SensorKind::Image { height, width, channels } => {
-                    SensorEncoder::Image(Visual::new(&mut scope, settings, [height, width, channels]))
+                    SensorEncoder::Image(Visual::new(&mut scope, blueprint, [height, width, channels]))
                 }
                 SensorKind::Entities { features, .. } => {
                     let inputs = [(Part::Features("own"), own_width), (Part::Growing("entity"), features)];
                     SensorEncoder::Entities(blueprint.layer_from(
                         &mut scope.at("embedding"),
                         &inputs,
-                        EMBEDDING,
+                        embedding,
                         init,
                     ))
                 }
@@ -113,10 +122,10 @@ impl Encoder {
         let mut attention = None;
         if sensors.iter().any(|sensor| matches!(sensor, SensorEncoder::Entities(_))) {
             if own_width > 0 {
-                own = Some(blueprint.layer_from(&mut scope.at("own"), &parts, EMBEDDING, init));
+                own = Some(blueprint.layer_from(&mut scope.at("own"), &parts, embedding, init));
             }
-            attention = Some(Attention::new(scope, EMBEDDING));
-            parts.push((Part::Features("attention"), EMBEDDING));
+            attention = Some(Attention::new(scope, embedding, init));
+            parts.push((Part::Features("attention"), embedding));
         }
         let normalizer = settings.normalize.then(|| blueprint.normalizer.clone());
         Encoder { sensors, normalizer, own, attention, goals, parts }
@@ -192,7 +201,7 @@ fn attend_padded<'g>(
         padding.push(entities.square().sum(2).flatten().less(entities.graph().scalar(PADDING_BELOW)));
         // Copies, since Barracuda cannot expand along an axis next to the batch.
         let capacity = entities.shape()[1].factor;
-        let own = own.map(|own| own.reshape(Shape::rows(observations.rows, &[1, EMBEDDING])));
+        let own = own.map(|own| own.reshape(Shape::rows(observations.rows, &[1, own.width()])));
         embedded.push(embed(layer, own.map(|own| Value::concat(&vec![own; capacity], 1)), entities));
     }
     attention.pool_padded(Value::concat(&embedded, 1), Value::concat(&padding, 1))

@@ -51,6 +51,15 @@ impl Layout {
     }
 }
 
+/// The family of layers that networks are built from. Weights of one mean nothing in another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Architecture {
+    /// Those of ML-Agents, as `network_settings` describes them.
+    MlAgents,
+    /// Standardised inputs, small encoders, and a layer norm before each ReLU. Goals are plain inputs.
+    Normalized,
+}
+
 /// What building a network needs.
 #[derive(Clone, Copy)]
 pub struct Blueprint<'b> {
@@ -58,6 +67,8 @@ pub struct Blueprint<'b> {
     pub spec: &'b BehaviorSpec,
     /// The network's sizes.
     pub settings: &'b Network,
+    /// Its kind of layers.
+    pub architecture: Architecture,
     /// Used if the settings say to normalise.
     pub(crate) normalizer: &'b Normalizer,
     pub(crate) layouts: &'b RefCell<Layouts>,

@@ -21,7 +21,7 @@ pub(crate) use encoder::Encoder;
 pub use inputs::ObservationBatch;
 pub(crate) use inputs::{EntityLayout, SensorFeed};
 pub(crate) use layout::Layouts;
-pub use layout::{Blueprint, Part};
+pub use layout::{Architecture, Blueprint, Part};
 pub(crate) use normalizer::RunningNormalizer;
 pub use normalizer::{Moment, Moments, Normalizer};
 pub use policy::{Actor, Gaussian, Policy, PolicyNetwork, flat_actions};

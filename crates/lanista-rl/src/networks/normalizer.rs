@@ -3,10 +3,13 @@
 use lanista_graph::{Param, Scope, Value, Weights};
 use serde::{Deserialize, Serialize};
 
+use super::layout::Architecture;
 use crate::env::{BehaviorSpec, Observations, SensorKind};
 
 /// Standardised observations are clipped to this many standard deviations.
 const CLIP: f32 = 5.0;
+/// A smaller deviation, relative to the mean, is taken for rounding and is not magnified further.
+const RESOLUTION: f64 = 2e-6;
 
 /// What is known of one element of a vector sensor.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,9 +32,17 @@ impl Default for Moment {
 }
 
 impl Moment {
-    fn deviation(self) -> f32 {
+    fn deviation(self, architecture: Architecture) -> f32 {
+        let deviation = match architecture {
+            Architecture::Normalized if self.count > 1.0 => {
+                // Without the first sample, which would swamp an observation that varies little.
+                let measured = ((self.spread - 1.0).max(0.0) / self.count).sqrt();
+                measured.max(RESOLUTION * (1.0 + self.mean.abs()))
+            }
+            _ => (self.spread / (self.count + 1.0)).sqrt(),
+        };
         // The spread of huge observations can be beyond `f32`, and weights must stay finite.
-        ((self.spread / (self.count + 1.0)).sqrt() as f32).min(f32::MAX)
+        (deviation as f32).min(f32::MAX)
     }
 }
 
@@ -80,6 +91,7 @@ impl Moments {
 #[derive(Clone, Debug)]
 pub struct Normalizer {
     scales: Vec<Scale>,
+    architecture: Architecture,
 }
 
 #[derive(Clone, Debug)]
@@ -90,7 +102,7 @@ struct Scale {
 }
 
 impl Normalizer {
-    pub(crate) fn new(scope: &mut Scope<'_>, spec: &BehaviorSpec) -> Normalizer {
+    pub(crate) fn new(scope: &mut Scope<'_>, spec: &BehaviorSpec, architecture: Architecture) -> Normalizer {
         let mut scales = Vec::new();
         for (index, sensor) in spec.sensors.iter().enumerate() {
             let SensorKind::Vector { len } = sensor.kind else { continue };
@@ -99,7 +111,7 @@ impl Normalizer {
             let deviation = scope.state("deviation", &[len], 1.0);
             scales.push(Scale { sensor: index, mean, deviation });
         }
-        Normalizer { scales }
+        Normalizer { scales, architecture }
     }
 
     /// Each vector sensor's mean and standard deviation.
@@ -116,7 +128,7 @@ impl Normalizer {
             }
             for (deviation, moment) in weights.get_mut(&scale.deviation).values_mut().iter_mut().zip(moments)
             {
-                *deviation = moment.deviation();
+                *deviation = moment.deviation(self.architecture);
             }
         }
     }
@@ -166,7 +178,7 @@ mod tests {
         let sensors = vec![Sensor::new(SensorKind::Vector { len: 2 })];
         let spec = BehaviorSpec { sensors, actions: Default::default() };
         let mut weights = Weights::default();
-        let normalizer = Normalizer::new(&mut weights.scope(0), &spec);
+        let normalizer = Normalizer::new(&mut weights.scope(0), &spec, Architecture::MlAgents);
         let mut running = RunningNormalizer::new(&normalizer, Moments::new(&spec), &weights);
         let mut signs = [1.0, -1.0].into_iter().cycle();
         for rows in [1, 7, 0, 91, 1] {

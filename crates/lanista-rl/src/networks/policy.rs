@@ -4,8 +4,9 @@ use std::f32::consts::{E, LN_2, TAU};
 
 use lanista_graph::{Distribution, Init, Linear, Param, Scope, Value};
 
+use super::encoder::Encoded;
 use super::inputs::ObservationBatch;
-use super::layout::{Blueprint, Part};
+use super::layout::{Architecture, Blueprint, Part};
 use super::normalizer::Normalizer;
 use super::settings::Network;
 use super::trunk::{RecurrentState, Trunk};
@@ -14,6 +15,13 @@ use crate::env::{Actions, BehaviorSpec};
 const EPSILON: f32 = 1e-7;
 /// An unsquashed policy sends the game its action clipped to this, and divided by it.
 const GAME_SCALE: f32 = 3.0;
+/// The deviations of a normalised actor lie between the exponential of this and one.
+const LEAST_LOG_SIGMA: f32 = -5.0;
+/// Makes them start at 0.4.
+const WIDE_START: f32 = 1.5;
+/// Such an actor is kept random so that it explores. To play, its deviations are divided by this, and its logits
+/// multiplied. What randomness is left lets it out of loops.
+const SHARPNESS: f32 = 4.0;
 
 /// All that acting and export need of a model.
 #[derive(Clone, Debug)]
@@ -24,9 +32,11 @@ pub struct PolicyNetwork {
     pub settings: Network,
     /// The network itself.
     pub actor: Actor,
+    /// A running average of a normalised actor, which plays more steadily. It is what gets exported.
+    pub average: Option<Actor>,
     /// The behaviour's normaliser, which its other networks share.
     pub normalizer: Normalizer,
-    /// The normaliser's parameters and the actor's.
+    /// The normaliser's parameters, the actor's and its average's.
     pub params: Vec<Param>,
 }
 
@@ -46,6 +56,7 @@ pub struct Actor {
     branches: Vec<Linear>,
     actions: Actions,
     squashed: bool,
+    pub(crate) architecture: Architecture,
 }
 
 /// What an actor makes of a batch of observations.
@@ -66,6 +77,20 @@ pub struct Gaussian<'g> {
     pub mean: Value<'g>,
     deviation: Value<'g>,
     squashed: bool,
+}
+
+impl PolicyNetwork {
+    /// As [`Actor::forward`], for playing to win rather than to explore.
+    pub fn play<'g>(
+        &self,
+        observations: &ObservationBatch<'g>,
+        allowed: Option<Value<'g>>,
+        state: RecurrentState<'g>,
+    ) -> Policy<'g> {
+        let Some(average) = &self.average else { return self.actor.forward(observations, allowed, state) };
+        let (features, memory) = average.trunk.forward(observations, state);
+        average.heads(features, memory, allowed, Some(SHARPNESS))
+    }
 }
 
 impl Actor {
@@ -102,7 +127,7 @@ impl Actor {
                 Init::He(0.1),
             ));
         }
-        Actor { trunk, continuous, branches, actions, squashed }
+        Actor { trunk, continuous, branches, actions, squashed, architecture: blueprint.architecture }
     }
 
     /// `allowed` is `[rows, choices]`, one where a choice may be taken; without it all may.
@@ -112,21 +137,46 @@ impl Actor {
         allowed: Option<Value<'g>>,
         state: RecurrentState<'g>,
     ) -> Policy<'g> {
-        let (features, memory) = self.trunk.forward(observations, state);
+        self.after_encoder(self.trunk.encoder.forward(observations), allowed, state)
+    }
+
+    /// The part after the encoder, whose features a critic may share.
+    pub(crate) fn after_encoder<'g>(
+        &self,
+        encoded: Encoded<'g>,
+        allowed: Option<Value<'g>>,
+        state: RecurrentState<'g>,
+    ) -> Policy<'g> {
+        let (features, memory) = self.trunk.after_encoder(encoded, None, state);
+        self.heads(features, memory, allowed, None)
+    }
+
+    fn heads<'g>(
+        &self,
+        features: Value<'g>,
+        memory: Option<Value<'g>>,
+        allowed: Option<Value<'g>>,
+        sharpness: Option<f32>,
+    ) -> Policy<'g> {
         let graph = features.graph();
         let continuous = self.continuous.as_ref().map(|(mean, log_sigma)| {
             let mean = mean.forward(features);
             let log_sigma = match log_sigma {
+                LogSigma::Conditional(layer) if self.architecture == Architecture::Normalized => {
+                    (layer.forward(features) - WIDE_START).sigmoid() * LEAST_LOG_SIGMA
+                }
                 LogSigma::Conditional(layer) => layer.forward(features).clip(-20.0, 2.0),
                 // Barracuda does not stretch a constant over the batch by itself.
                 LogSigma::Free(param) if graph.mode().exporting => mean * 0.0 + graph.param(param),
                 LogSigma::Free(param) => graph.param(param),
             };
+            let log_sigma = sharpness.map_or(log_sigma, |sharpness| log_sigma - sharpness.ln());
             Gaussian { mean, deviation: log_sigma.exp(), squashed: self.squashed }
         });
         let mut branches = Vec::new();
         for (layer, (start, size)) in self.branches.iter().zip(self.actions.branch_ranges()) {
-            let mut logits = layer.forward(features);
+            let logits = layer.forward(features);
+            let mut logits = sharpness.map_or(logits, |sharpness| logits * sharpness);
             if let Some(allowed) = allowed {
                 let allowed = allowed.columns(start, size);
                 logits = logits * allowed - (allowed * -1.0 + 1.0) * 1e8;

@@ -4,7 +4,7 @@ use lanista_graph::{Dim, Init, Linear, Lstm, Param, Scope, Shape, Value};
 
 use super::encoder::{Encoded, Encoder};
 use super::inputs::ObservationBatch;
-use super::layout::{Blueprint, Layout, Part, width};
+use super::layout::{Architecture, Blueprint, Layout, Part, width};
 use super::settings::Conditioning;
 
 /// The memory that a network starts from. Networks without memory ignore it.
@@ -37,9 +37,12 @@ pub(crate) fn apply_memory<'g>(
     (features, Some(memory))
 }
 
-/// Dense layers, each followed by swish.
+/// Dense layers, each followed by its architecture's activation.
 #[derive(Clone, Debug)]
-pub(crate) struct Mlp(Vec<Linear>);
+pub(crate) struct Mlp {
+    layers: Vec<Linear>,
+    architecture: Architecture,
+}
 
 impl Mlp {
     pub fn new(
@@ -51,14 +54,24 @@ impl Mlp {
     ) -> Mlp {
         let hidden = blueprint.settings.hidden_units;
         let layer = |index| match index {
+            0 if blueprint.architecture == Architecture::Normalized => {
+                // Without a bias, the norm would hide how far an input is from the mean.
+                let scope = &mut scope.at("mlp/0");
+                let weight = scope.param("weight", &[width(inputs), hidden], init);
+                blueprint.record(&weight, Layout::inputs(0, inputs));
+                Linear { weight, bias: scope.param("bias", &[hidden], Init::Uniform(1.0)) }
+            }
             0 => blueprint.layer_from(&mut scope.at("mlp/0"), inputs, hidden, init),
             _ => Linear::new(&mut scope.at("mlp").at(index), hidden, hidden, init),
         };
-        Mlp((0..layers).map(layer).collect())
+        Mlp { layers: (0..layers).map(layer).collect(), architecture: blueprint.architecture }
     }
 
     pub fn forward<'g>(&self, x: Value<'g>) -> Value<'g> {
-        self.0.iter().fold(x, |x, layer| layer.forward(x).swish())
+        self.layers.iter().fold(x, |x, layer| match self.architecture {
+            Architecture::MlAgents => layer.forward(x).swish(),
+            Architecture::Normalized => layer.forward(x).fused_layer_norm().relu(),
+        })
     }
 }
 

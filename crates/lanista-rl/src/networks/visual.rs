@@ -2,12 +2,15 @@
 
 use lanista_graph::{Conv, Init, Linear, Scope, Value, Window};
 
-use super::settings::{Network, VisualEncoder};
+use super::layout::{Architecture, Blueprint};
+use super::settings::VisualEncoder;
 
 const LEAK: f32 = 0.01;
 const POOL: Window = Window { size: 3, stride: 2, padding: 0 };
 /// A ResNet stage is one convolution, a pooling, and two blocks of two convolutions.
 const STAGE_CONVS: usize = 5;
+const COMPACT_CHANNELS: usize = 16;
+const BOARD_CELLS: usize = 12 * 12;
 
 /// Each convolution's channels, size and stride.
 fn convolutions(kind: VisualEncoder) -> Vec<(usize, usize, usize)> {
@@ -40,9 +43,30 @@ impl VisualEncoder {
     }
 }
 
+/// Narrow convolutions that halve an image until it is the size of a board, and then one that looks at neighbours.
+fn compact_convolutions(height: usize, width: usize) -> Vec<(usize, usize, usize)> {
+    let mut convolutions = Vec::new();
+    let mut sides = [height.min(width), height.max(width)];
+    while sides[0] >= 4 && sides[0] * sides[1] > BOARD_CELLS {
+        convolutions.push((COMPACT_CHANNELS, 4, 2));
+        sides = sides.map(|side| side / 2 - 1);
+    }
+    if sides[0] >= 3 {
+        convolutions.push((COMPACT_CHANNELS, 3, 1));
+    }
+    convolutions
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Stack {
+    Plain,
+    Residual,
+    Normalized,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Visual {
-    residual: bool,
+    stack: Stack,
     convs: Vec<Conv>,
     dense: Linear,
 }
@@ -51,35 +75,44 @@ impl Visual {
     /// Both sides must be at least [`VisualEncoder::minimum_side`].
     pub fn new(
         scope: &mut Scope<'_>,
-        settings: &Network,
+        blueprint: Blueprint<'_>,
         [height, width, mut channels]: [usize; 3],
     ) -> Visual {
+        let settings = blueprint.settings;
         let kind = settings.vis_encode_type;
-        let residual = kind == VisualEncoder::Resnet;
+        let (stack, layers) = match (blueprint.architecture, kind) {
+            (Architecture::Normalized, _) => (Stack::Normalized, compact_convolutions(height, width)),
+            (_, VisualEncoder::Resnet) => (Stack::Residual, convolutions(kind)),
+            _ => (Stack::Plain, convolutions(kind)),
+        };
         let mut convs = Vec::new();
-        for (out, size, stride) in convolutions(kind) {
-            let window = Window { size, stride, padding: residual.into() };
+        for (out, size, stride) in layers {
+            let window = Window { size, stride, padding: (stack == Stack::Residual).into() };
             let conv = Conv::new(&mut scope.at(format_args!("conv/{}", convs.len())), channels, out, window);
             convs.push(conv);
             channels = out;
         }
-        let shrink =
-            |side| shrinking(kind).iter().fold(side, |side, window| window.places(side).unwrap_or(0));
+        let windows = match stack {
+            Stack::Residual => shrinking(kind),
+            _ => convs.iter().map(|conv| conv.window).collect(),
+        };
+        let shrink = |side| windows.iter().fold(side, |side, window| window.places(side).unwrap_or(0));
         let features = shrink(height) * shrink(width) * channels;
         let dense = Linear::new(&mut scope.at("dense"), features, settings.hidden_units, Init::He(1.41));
-        Visual { residual, convs, dense }
+        Visual { stack, convs, dense }
     }
 
     pub fn forward<'g>(&self, images: Value<'g>) -> Value<'g> {
         let dense = |maps: Value<'g>| self.dense.forward(maps.transpose(&[0, 3, 1, 2]).flatten());
-        if !self.residual {
-            return dense(self.convs.iter().fold(images, |x, conv| conv.forward(x).leaky_relu(LEAK)))
-                .leaky_relu(LEAK);
-        }
+        let plain = || dense(self.convs.iter().fold(images, |x, conv| conv.forward(x).leaky_relu(LEAK)));
         let block = |x: Value<'g>, pair: &[Conv]| x + pair[1].forward(pair[0].forward(x.swish()).swish());
         let stage = |x, convs: &[Conv]| {
             convs[1..].chunks(2).fold(convs[0].forward(x).max_pool(POOL.size, POOL.stride), block)
         };
-        dense(self.convs.chunks(STAGE_CONVS).fold(images, stage).swish()).relu()
+        match self.stack {
+            Stack::Plain => plain().leaky_relu(LEAK),
+            Stack::Residual => dense(self.convs.chunks(STAGE_CONVS).fold(images, stage).swish()).relu(),
+            Stack::Normalized => plain().fused_layer_norm().relu(),
+        }
     }
 }

@@ -35,6 +35,7 @@ pub struct Transfer {
 pub(crate) struct Side<'m> {
     pub policy: &'m PolicyNetwork,
     pub layouts: &'m Layouts,
+    pub algorithm: &'static str,
 }
 
 pub(crate) struct WarmStart<'m> {
@@ -51,6 +52,13 @@ pub(crate) struct WarmStart<'m> {
 impl<'m> WarmStart<'m> {
     /// To `resume` is to claim that the policy plays as before, so a sensor whose weights cannot be kept is refused.
     pub fn new(old: Side<'m>, new: Side<'m>, resume: bool) -> Result<WarmStart<'m>, Error> {
+        if old.policy.actor.architecture != new.policy.actor.architecture {
+            return Err(Error::Unsuitable(format!(
+                "it was trained with trainer_type: {}, whose networks have nothing in common with those of {}; set it \
+                 back, or start a new run",
+                old.algorithm, new.algorithm
+            )));
+        }
         let mut warm_start = WarmStart {
             old,
             new,

@@ -53,7 +53,7 @@ impl Gail {
         let mut top = builder.scope();
         let scope = &mut top.at("gail");
 
-        let normalizer = Normalizer::new(scope, shared.spec);
+        let normalizer = Normalizer::new(scope, shared.spec, shared.architecture);
         let blueprint = Blueprint { normalizer: &normalizer, ..shared.with(&network) };
         let action_parts = [blueprint.spec.actions.flat_parts(), vec![(Part::Features("done"), 1)]].concat();
         let trunk = Trunk::new(scope, blueprint, if settings.use_actions { &action_parts } else { &[] });

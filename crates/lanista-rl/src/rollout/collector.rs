@@ -3,6 +3,7 @@
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
+use super::RolloutNeeds;
 use super::groups::Groups;
 use super::inference::Decisions;
 use super::trajectory::{Totals, Trajectory};
@@ -20,7 +21,7 @@ pub enum Report {
 pub struct Collector {
     time_horizon: usize,
     sequence_length: usize,
-    keeps_mates: bool,
+    needs: RolloutNeeds,
     agents: HashMap<AgentId, Agent>,
     groups: Groups,
     /// For each record of the current step, whether it plays a part in its agent's trajectory.
@@ -37,11 +38,11 @@ struct Agent {
 }
 
 impl Collector {
-    pub fn new(time_horizon: usize, sequence_length: usize, keeps_mates: bool) -> Collector {
+    pub fn new(time_horizon: usize, sequence_length: usize, needs: RolloutNeeds) -> Collector {
         Collector {
             time_horizon,
             sequence_length,
-            keeps_mates,
+            needs,
             agents: HashMap::default(),
             groups: Groups::default(),
             is_used: Vec::new(),
@@ -99,7 +100,7 @@ impl Collector {
 
     /// How many mates are stored with a step, on average.
     pub fn mates_per_step(&self) -> f64 {
-        if self.keeps_mates {
+        if self.needs.mates {
             self.groups.total_mates() as f64 / self.agents.len().max(1) as f64
         } else {
             0.0
@@ -110,6 +111,11 @@ impl Collector {
     pub fn memories<'c>(&'c self, team: &'c Team) -> impl Iterator<Item = &'c [f32]> {
         team.decisions()
             .map(|row| self.agents.get(&team.records[row].agent).map_or(&[][..], |agent| &agent.memory))
+    }
+
+    /// An agent's episode so far.
+    pub fn totals(&self, agent: AgentId) -> Totals {
+        self.agents.get(&agent).map(|agent| agent.trajectory.totals).unwrap_or_default()
     }
 
     /// Notes what was decided for the step last observed.
@@ -172,7 +178,7 @@ impl Collector {
             let Some(agent) = self.agents.get(&record.agent).filter(|agent| agent.has_acted) else {
                 continue;
             };
-            self.groups.report(team, row, &agent.trajectory, self.keeps_mates);
+            self.groups.report(team, row, &agent.trajectory, self.needs.mates);
         }
     }
 
@@ -208,15 +214,18 @@ impl Collector {
         trajectory.totals.reward += f64::from(record.reward);
         trajectory.totals.group_reward += f64::from(record.group_reward);
         trajectory.totals.steps += 1;
-        if self.keeps_mates {
+        if self.needs.mates {
             self.groups.append_steps(record, &team.spec, trajectory);
         }
         if goes_on && trajectory.steps() < self.time_horizon {
             return true;
         }
 
-        if self.keeps_mates {
+        if self.needs.mates {
             self.groups.append_last_observations(record, &team.spec, trajectory);
+        }
+        if self.needs.last_mask {
+            trajectory.allowed.extend_from_slice(team.allowed_at(row));
         }
         trajectory.ending = record.status;
         trajectory.totals.outlived = self.groups.outlive(record);

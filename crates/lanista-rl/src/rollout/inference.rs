@@ -3,8 +3,8 @@
 use lanista_device::Executor;
 use lanista_graph::{Buffer, Graph, NoiseKey, Shape, Value, Weights};
 
-use super::RolloutNeeds;
-use crate::env::Team;
+use super::{RolloutNeeds, Totals, held_noise};
+use crate::env::{AgentId, Team};
 use crate::error::Error;
 use crate::networks::{EntityLayout, ObservationBatch, PolicyNetwork, RecurrentState, SensorFeed};
 
@@ -13,6 +13,8 @@ pub struct Inference {
     executor: Executor,
     sensors: SensorFeed,
     memory_size: usize,
+    /// The branches that draw from held noise: all or none.
+    held_branches: usize,
 }
 
 /// What a policy decided. Each field has one row for each decision, in order.
@@ -28,36 +30,55 @@ pub struct Decisions<'a> {
 }
 
 impl Inference {
-    /// For playing only.
+    /// For playing as the exported model does.
     pub fn new(network: &PolicyNetwork) -> Result<Inference, Error> {
-        Inference::for_rollout(network, RolloutNeeds::default())
+        Inference::plan(network, None)
     }
 
+    /// For gathering steps to learn from.
     pub(crate) fn for_rollout(network: &PolicyNetwork, needs: RolloutNeeds) -> Result<Inference, Error> {
+        Inference::plan(network, Some(needs))
+    }
+
+    fn plan(network: &PolicyNetwork, needs: Option<RolloutNeeds>) -> Result<Inference, Error> {
         let memory_size = network.settings.memory_size();
         let deterministic = network.settings.deterministic;
         let graph = Graph::default();
         let rows = graph.extent("agents");
         let allowed = graph.input("allowed", Shape::rows(rows, &[network.spec.actions.choices()]));
         let memory = graph.input("memory", Shape::rows(rows, &[1, memory_size]));
+        let holds = needs.is_some_and(|needs| needs.held_choices) && !deterministic;
+        let held_branches = if holds { network.spec.actions.branches.len() } else { 0 };
+        let held = graph.input("held noise", Shape::rows(rows, &[held_branches]));
         let (observations, sensors) =
             ObservationBatch::declare(&graph, &network.spec, rows, EntityLayout::Packed);
-        let policy = network.actor.forward(&observations, Some(allowed), RecurrentState::Step(memory));
+        let state = RecurrentState::Step(memory);
+        let policy = match needs {
+            Some(_) => network.actor.forward(&observations, Some(allowed), state),
+            None => network.play(&observations, Some(allowed), state),
+        };
 
         let draw =
             policy.continuous.map(|gaussian| if deterministic { gaussian.mean } else { gaussian.draw() });
         let continuous = policy.continuous.zip(draw);
-        let choices = policy.choices(deterministic);
+        let pick = |branch: usize| policy.branches[branch].ln().pick_categorical(held.columns(branch, 1));
+        let choices =
+            if holds { (0..held_branches).map(pick).collect() } else { policy.choices(deterministic) };
         let for_game = join(continuous.map(|(gaussian, draw)| gaussian.for_game(draw)), &choices);
         let actions = join(continuous.map(|(gaussian, draw)| gaussian.action(draw)), &choices);
-        let log_probabilities = if needs.log_probabilities {
+        let log_probabilities = if needs.is_some_and(|needs| needs.log_probabilities) {
             policy.log_probabilities(join(draw, &choices))
         } else {
             actions.columns(0, 0)
         };
         let outputs =
             [for_game, actions, log_probabilities, policy.entropy(), policy.memory.unwrap_or(memory)];
-        Ok(Inference { executor: Executor::new(&graph.finish(&outputs)?), sensors, memory_size })
+        Ok(Inference {
+            executor: Executor::new(&graph.finish(&outputs)?),
+            sensors,
+            memory_size,
+            held_branches,
+        })
     }
 
     /// Decides for each of a team's decisions, from its memory. An empty or missing memory stands for zeros.
@@ -68,8 +89,20 @@ impl Inference {
         weights: &Weights,
         key: NoiseKey,
     ) -> Result<Decisions<'_>, Error> {
+        self.decide_in_episodes(team, memories, |_| Totals::default(), weights, [key; 2])
+    }
+
+    /// `episode` says how far an agent has come. The first key is this exchange's, and the second the whole run's.
+    pub(crate) fn decide_in_episodes<'m>(
+        &mut self,
+        team: &Team,
+        memories: impl IntoIterator<Item = &'m [f32]>,
+        episode: impl Fn(AgentId) -> Totals,
+        weights: &Weights,
+        [key, lasting_key]: [NoiseKey; 2],
+    ) -> Result<Decisions<'_>, Error> {
         team.validate()?;
-        let [allowed, memory, sensors @ ..] = self.executor.empty_inputs() else {
+        let [allowed, memory, held, sensors @ ..] = self.executor.empty_inputs() else {
             unreachable!("declared in this order")
         };
         let mut memories = memories.into_iter();
@@ -78,6 +111,10 @@ impl Inference {
             match memories.next() {
                 None | Some([]) => memory.grow(self.memory_size).fill(0.0),
                 Some(remembered) => memory.extend_from_slice(remembered),
+            }
+            for branch in 0..self.held_branches {
+                let agent = team.records[row].agent;
+                held.push(held_noise::uniform(lasting_key.with(branch as u64), agent, episode(agent)));
             }
             self.sensors.append(sensors, &team.observations, row..row + 1);
         }

@@ -2,6 +2,7 @@
 
 mod collector;
 mod groups;
+mod held_noise;
 mod inference;
 mod trajectory;
 
@@ -19,4 +20,9 @@ pub struct RolloutNeeds {
     pub log_probabilities: bool,
     /// Trajectories hold the steps of the agent's group.
     pub mates: bool,
+    /// Trajectories hold the mask of their last observation too.
+    pub last_mask: bool,
+    /// An agent draws its discrete choices from noise that it holds for several decisions. Where the policy is unsure,
+    /// it then keeps going one way rather than dither.
+    pub held_choices: bool,
 }

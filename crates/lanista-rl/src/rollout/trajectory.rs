@@ -19,7 +19,7 @@ pub struct Trajectory {
     pub actions: Vec<f32>,
     /// One for each column of each action, if the algorithm needs them.
     pub log_probabilities: Vec<f32>,
-    /// Each step's mask of discrete choices.
+    /// Each step's mask of discrete choices, and the last observation's if the algorithm needs it.
     pub allowed: Vec<bool>,
     /// Each step's own reward plus its group's.
     pub rewards: Vec<f32>,
@@ -82,6 +82,27 @@ impl Trajectory {
         self.ending == Status::Ended
     }
 
+    /// The discounted sum of up to `n` rewards from step `start` on, and the discount of the value that follows them.
+    pub fn n_step_return(&self, start: usize, n: usize, gamma: f32) -> [f32; 2] {
+        let end = self.steps().min(start + n);
+        let mut sum = 0.0;
+        let mut discount = 1.0;
+        for reward in &self.rewards[start..end] {
+            sum += discount * reward;
+            discount *= gamma;
+        }
+        [sum, if end == self.steps() && self.is_terminal() { 0.0 } else { discount }]
+    }
+
+    /// About the memory that it takes, without its mates.
+    pub fn bytes(&self) -> usize {
+        let floats = self.actions.capacity() + self.rewards.capacity();
+        size_of::<Trajectory>()
+            + self.observations.bytes()
+            + size_of::<f32>() * floats
+            + self.allowed.capacity()
+    }
+
     /// Whether `policy` could have played it, for data that comes from outside.
     pub(crate) fn fits(&self, policy: &PolicyNetwork, needs: RolloutNeeds) -> bool {
         let PolicyNetwork { spec, settings, .. } = policy;
@@ -91,7 +112,7 @@ impl Trajectory {
         self.observations.holds(spec, steps + 1)
             && self.actions.len() == action_values
             && self.log_probabilities.len() == if needs.log_probabilities { action_values } else { 0 }
-            && self.allowed.len() == steps * spec.actions.choices()
+            && self.allowed.len() == (steps + usize::from(needs.last_mask)) * spec.actions.choices()
             && self.memories.len() == steps.div_ceil(settings.sequence_length()) * settings.memory_size()
             && mates_fit
     }

@@ -1,8 +1,10 @@
 //! One behaviour, as the thread that steps the game sees it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use lanista_engine::Engine;
 use lanista_graph::{NoiseKey, Weights};
 
 use super::faults::FaultMeter;
@@ -24,6 +26,12 @@ use crate::statistics::{Aggregation, CUMULATIVE_REWARD, ELO, GROUP_REWARD, Share
 
 /// How long any wait lasts before the run looks whether it has been cancelled.
 const PATIENCE: Duration = Duration::from_millis(50);
+/// If a learner beside the game finishes no update in this many exchanges, it has no free core, and the game gives way.
+const LONGEST_LAG: u64 = 1024;
+/// In one of every so many stretches of this many exchanges, the agents play as the exported model would. Its own
+/// faults, such as getting stuck where a random policy would not, are then learnt from too.
+const REHEARSAL: u64 = 256;
+const REHEARSAL_EVERY: u64 = 4;
 
 /// The agents that share a Behavior Name, and so a policy.
 pub struct Behavior {
@@ -35,6 +43,8 @@ pub struct Behavior {
     /// Steps taken while not learning, which summaries show and checkpoints do not.
     idle_steps: u64,
     inference: Inference,
+    /// Present if the exported model plays otherwise than the policy that explores.
+    as_exported: Option<Inference>,
     policy: Weights,
     normalizer: RunningNormalizer,
     /// Whether any network reads the normaliser.
@@ -44,7 +54,9 @@ pub struct Behavior {
     /// `None` in inference.
     pub(super) learner: Option<BackgroundLearner>,
     pub(super) saver: Option<Saver>,
-    is_updating: bool,
+    /// The count of inferences at which each unfinished update was asked for, oldest first.
+    pending_updates: VecDeque<u64>,
+    is_beside_game: bool,
     cancel: Cancel,
     pub(super) statistics: SharedStatistics,
     pub(super) faults: FaultMeter,
@@ -101,6 +113,7 @@ impl Behavior {
         name: &str,
         setup: BehaviorSetup,
         resources: &Resources,
+        background: &Arc<Engine>,
         learns: bool,
     ) -> Result<Behavior, Error> {
         let BehaviorSetup { mut state, recordings, sink } = setup;
@@ -115,11 +128,15 @@ impl Behavior {
         }
         let buffer =
             Sequences::new(settings.network_settings.sequence_length(), state.buffer.iter().cloned());
+        let pacing = settings.algorithm.pacing();
+        // Ranks take each gradient step together.
+        let is_beside_game = pacing.beside_game && resources.ranks.is_none();
         let mut behavior = Behavior {
             name: name.to_owned(),
             first_step: progress.step,
             idle_steps: 0,
             inference: Inference::for_rollout(&model.policy, settings.algorithm.rollout_needs())?,
+            as_exported: model.policy.average.is_some().then(|| Inference::new(&model.policy)).transpose()?,
             policy: state.weights.only(&model.policy.params),
             normalizer,
             normalizes: model.normalizes(),
@@ -127,7 +144,8 @@ impl Behavior {
             schedule: settings.algorithm.schedule(&progress.schedule, &buffer),
             learner: None,
             saver: sink.filter(|_| learns).map(|sink| Saver::new(sink, resources)),
-            is_updating: false,
+            pending_updates: VecDeque::new(),
+            is_beside_game,
             cancel: resources.cancel.clone(),
             statistics: SharedStatistics::default(),
             faults: FaultMeter::default(),
@@ -139,6 +157,12 @@ impl Behavior {
             model,
         };
         if learns {
+            let resources = &Resources {
+                engine: if is_beside_game { background.clone() } else { resources.engine.clone() },
+                is_background: is_beside_game,
+                threads: resources.threads.min(pacing.max_cores.unwrap_or(usize::MAX)),
+                ..resources.clone()
+            };
             let learner = Learner::new(state, &recordings, resources, &behavior.statistics)?;
             behavior.learner = Some(BackgroundLearner::new(name, learner, resources));
         }
@@ -154,8 +178,8 @@ impl Behavior {
 
     pub(super) fn collector(&self) -> Collector {
         let settings = self.settings();
-        let keeps_mates = settings.algorithm.rollout_needs().mates;
-        Collector::new(settings.time_horizon, settings.network_settings.sequence_length(), keeps_mates)
+        let needs = settings.algorithm.rollout_needs();
+        Collector::new(settings.time_horizon, settings.network_settings.sequence_length(), needs)
     }
 
     /// Takes up the newest policy. Returns false if the game must wait longer for an update.
@@ -163,18 +187,21 @@ impl Behavior {
         let Some(learner) = &self.learner else { return Ok(true) };
         learner.check()?;
         self.saver.as_ref().map_or(Ok(()), Saver::check)?;
-        if !self.is_updating {
-            return Ok(true);
+        while let (Some(learner), Some(&asked_at)) = (&self.learner, self.pending_updates.front()) {
+            let must_wait = if self.is_beside_game {
+                self.progress.inferences - asked_at > LONGEST_LAG
+            } else {
+                // A threaded game goes on until the next update is due, so its policy is never more than one behind.
+                !self.settings().threaded || self.schedule.is_due()
+            };
+            let Some(new) = learner.next_policy(if must_wait { PATIENCE } else { Duration::ZERO }) else {
+                return Ok(!must_wait);
+            };
+            self.pending_updates.pop_front();
+            self.policy = new.weights;
+            self.progress.optimizer_steps = new.optimizer_steps;
+            self.refresh_scales();
         }
-        // A threaded game goes on until the next update is due, so its policy is never more than one behind.
-        let must_wait = !self.settings().threaded || self.schedule.is_due();
-        let Some(new) = learner.next_policy(if must_wait { PATIENCE } else { Duration::ZERO }) else {
-            return Ok(!must_wait);
-        };
-        self.is_updating = false;
-        self.policy = new.weights;
-        self.progress.optimizer_steps = new.optimizer_steps;
-        self.refresh_scales();
         Ok(true)
     }
 
@@ -188,8 +215,20 @@ impl Behavior {
         self.progress.inferences += 1;
         let key = NoiseKey::new(self.progress.seed).named("acting").with(self.progress.inferences);
         let key = team.records.first().map_or(key, |record| key.with(record.agent.player.into()));
+        // Exchanges are counted from zero in every run, so the step that it began at keeps their noise apart.
+        let lasting_key = NoiseKey::new(self.progress.seed).named("held").with(self.first_step);
         let weights = opponent.map_or(&self.policy, |opponent| self.opponents.policy(opponent));
-        let decisions = self.inference.decide(team, collector.memories(team), weights, key)?;
+        let is_rehearsal = self.progress.inferences / REHEARSAL % REHEARSAL_EVERY == REHEARSAL_EVERY - 1;
+        let plays_as_exported = is_rehearsal || !self.is_learning();
+        let inference =
+            self.as_exported.as_mut().filter(|_| plays_as_exported).unwrap_or(&mut self.inference);
+        let decisions = inference.decide_in_episodes(
+            team,
+            collector.memories(team),
+            |agent| collector.totals(agent),
+            weights,
+            [key, lasting_key],
+        )?;
         collector.record(team, &decisions);
         team.actions.extend_from_slice(decisions.for_game);
         self.statistics.lock().add_all("Policy/Entropy", decisions.entropies);
@@ -219,11 +258,13 @@ impl Behavior {
         self.learner.as_ref().map_or(Ok(()), |learner| learner.abandon(agent))
     }
 
-    /// Starts an update if one is due and none is under way.
+    /// Asks for an update if one is due, and the learner has room for it.
     pub(super) fn learn_if_due(&mut self) -> Result<(), Error> {
-        let is_due = self.is_learning() && !self.is_updating && self.schedule.is_due();
+        // Beside the game the next update waits ready, so that the learner is not idle until the next exchange.
+        let has_room = self.pending_updates.len() <= usize::from(self.is_beside_game);
+        let is_due = self.is_learning() && has_room && self.schedule.is_due();
         let Some(learner) = self.learner.as_mut().filter(|_| is_due) else { return Ok(()) };
-        self.is_updating = true;
+        self.pending_updates.push_back(self.progress.inferences);
         self.returns_since_update = Returns::default();
         self.progress.updates += 1;
         learner.update(UpdateRequest {
@@ -233,9 +274,11 @@ impl Behavior {
         })
     }
 
-    /// The statistics since the last call. Unless threaded, they include all that the learner has been given.
+    /// The statistics since the last call. If the game waits for updates, they include all that it has done.
     pub(super) fn take_statistics(&mut self) -> Result<Statistics, Error> {
-        if let Some(learner) = self.learner.as_ref().filter(|_| !self.settings().threaded) {
+        if let Some(learner) =
+            self.learner.as_ref().filter(|_| !self.settings().threaded && !self.is_beside_game)
+        {
             while !learner.wait(Some(PATIENCE))? && !self.cancel.is_cancelled() {}
         }
         Ok(std::mem::take(&mut *self.statistics.lock()))
@@ -259,6 +302,11 @@ impl Behavior {
             None => smoothed,
         };
         score.is_some_and(|score| self.progress.offer_best(score))
+    }
+
+    /// Tells the learner what the game's parameters now are.
+    pub(super) fn set_lessons(&self, lessons: &str) -> Result<(), Error> {
+        self.learner.as_ref().map_or(Ok(()), |learner| learner.set_lessons(lessons.to_owned()))
     }
 
     /// Forgets the returns so far, since a lesson has changed.

@@ -6,6 +6,7 @@ mod faults;
 mod finish;
 mod observers;
 mod opponents;
+mod priority;
 mod rank_sync;
 mod reports;
 mod saver;
@@ -20,7 +21,9 @@ use lanista_engine::{Config, Engine};
 pub use self::behavior::Behavior;
 use self::curriculum::Curriculum;
 pub use self::curriculum::{Criteria, CurrentLesson, Lesson, Measure, Parameter};
-pub use self::observers::{BehaviorBuilder, BehaviorSetup, CheckpointSink, Fresh, Observer, Summary};
+pub use self::observers::{
+    BehaviorBuilder, BehaviorSetup, CheckpointSink, Fresh, Observer, Sighting, Summary,
+};
 use self::self_play::LearnerAbsence;
 use self::teams::{RosterEntry, TeamSlot};
 use crate::cancel::Cancel;
@@ -85,6 +88,8 @@ pub struct Timings {
 /// A training run, which its caller advances. It has threads of its own, and shares nothing with other runs.
 pub struct Run {
     resources: Resources,
+    /// For the learners that the game does not wait for. It has no threads until there is one.
+    background: Arc<Engine>,
     is_inference: bool,
     curriculum: Curriculum,
     progress: RunProgress,
@@ -113,6 +118,7 @@ impl Run {
         Ok(Run {
             resources: Resources {
                 engine,
+                is_background: false,
                 threads,
                 first_core: 0,
                 devices,
@@ -120,6 +126,7 @@ impl Run {
                 ranks,
                 cancel: cancel.child(),
             },
+            background: Arc::new(priority::background_engine()),
             is_inference: inference,
             curriculum: Curriculum::new(parameters)?,
             progress,
@@ -311,6 +318,7 @@ impl Drop for Run {
     fn drop(&mut self) {
         self.cancel();
         // Any failure has been returned by `finish`, or nobody asked.
+        _ = self.background.wait_all(None);
         _ = self.resources.engine.wait_all(None);
     }
 }

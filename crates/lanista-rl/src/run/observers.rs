@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use lanista_engine::Cause;
+use serde::{Deserialize, Serialize};
 
 use super::behavior::Behavior;
 use crate::buffers::Recordings;
-use crate::env::BehaviorSpec;
+use crate::env::{BehaviorSpec, Team};
 use crate::rollout::Totals;
 use crate::settings::Settings;
 use crate::state::{Checkpoint, State};
@@ -17,6 +18,30 @@ pub trait BehaviorBuilder {
     /// Called when a behaviour first appears, and again if its sensors or actions change. By then, its last
     /// checkpoint has been stored and its sink dropped.
     fn build(&mut self, behavior: &str, spec: &BehaviorSpec) -> Result<BehaviorSetup, Cause>;
+
+    /// What a run calls. A builder that chooses settings by the game overrides it.
+    fn build_sighted(
+        &mut self,
+        behavior: &str,
+        spec: &BehaviorSpec,
+        _sighting: Sighting,
+    ) -> Result<BehaviorSetup, Cause> {
+        self.build(behavior, spec)
+    }
+}
+
+/// What a behaviour's first records show, besides its sensors and actions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sighting {
+    /// Whether any of its agents is in a group.
+    pub has_groups: bool,
+}
+
+impl Sighting {
+    /// What a team's records show.
+    pub fn of(team: &Team) -> Sighting {
+        Sighting { has_groups: team.records.iter().any(|record| record.group > 0) }
+    }
 }
 
 impl<F: FnMut(&str, &BehaviorSpec) -> Result<BehaviorSetup, Cause>> BehaviorBuilder for F {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Run;
-use super::observers::{BehaviorBuilder, Observer};
+use super::observers::{BehaviorBuilder, Observer, Sighting};
 use super::reports::TeamReports;
 use crate::env::{BehaviorSpec, Environment};
 use crate::error::Error;
@@ -23,7 +23,7 @@ const ROUNDS_PER_BUFFER: usize = 8;
 #[derive(Serialize, Deserialize)]
 struct Message {
     /// By Behavior Name and Team Id.
-    new_teams: Vec<(String, i32, BehaviorSpec)>,
+    new_teams: Vec<(String, i32, BehaviorSpec, Sighting)>,
     reports: Vec<TeamReports>,
     statistics: Vec<(String, f32, Aggregation)>,
 }
@@ -51,7 +51,9 @@ impl Run {
         environment.idle();
         let new_teams = self.step.teams.iter().skip(self.slots.len());
         let own = Message {
-            new_teams: new_teams.map(|team| (team.behavior.clone(), team.id, (*team.spec).clone())).collect(),
+            new_teams: new_teams
+                .map(|team| (team.behavior.clone(), team.id, (*team.spec).clone(), Sighting::of(team)))
+                .collect(),
             reports: self.take_reports(),
             statistics: std::mem::take(&mut self.unshared_statistics),
         };
@@ -65,8 +67,8 @@ impl Run {
         };
         let mut reports = Vec::new();
         for message in messages {
-            for (behavior, team, spec) in &message.new_teams {
-                self.enlist(behavior, *team, spec, builder, observer)?;
+            for (behavior, team, spec, sighting) in &message.new_teams {
+                self.enlist(behavior, *team, spec, *sighting, builder, observer)?;
             }
             self.record_statistics(&message.statistics);
             reports.extend(message.reports);

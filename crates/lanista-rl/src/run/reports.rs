@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Run;
 use super::observers::{Observer, Summary};
 use super::self_play::LearnerAbsence;
 use super::teams::TeamKey;
+use super::{CurrentLesson, Run};
 use crate::env::{Environment, Status};
 use crate::error::Error;
 use crate::rollout::{Report, Trajectory};
@@ -67,8 +67,10 @@ impl Run {
 
         let lesson_change = self.curriculum.advance(&mut self.progress, &self.behaviors);
         if lesson_change.is_some() {
+            let lessons = self.describe_lessons();
             for behavior in &mut self.behaviors {
                 behavior.forget_returns();
+                behavior.set_lessons(&lessons).map_err(behavior.blame())?;
             }
         }
         let team_changed = self.keep_leagues();
@@ -142,17 +144,24 @@ impl Run {
         Ok(())
     }
 
+    /// Every environment parameter's present value or sampler.
+    pub(super) fn describe_lessons(&self) -> String {
+        let describe =
+            |current: CurrentLesson<'_>| format!("; {} is {}", current.parameter, current.lesson.value);
+        let mut each: Vec<String> = self.lessons().map(describe).collect();
+        each.sort();
+        each.concat()
+    }
+
     fn summarize(&mut self, index: usize, step: u64, observer: &mut dyn Observer) -> Result<(), Error> {
         let mut statistics = self.behaviors[index].take_statistics()?;
-        let mut conditions = Vec::new();
         for current in self.lessons() {
             let tag = format!("Environment/Lesson Number/{}", current.parameter);
             statistics.add_as(&tag, current.number as f64, Aggregation::MostRecent);
-            conditions.push(format!("; {} is {}", current.parameter, current.lesson.value));
         }
-        conditions.sort();
+        let lessons = self.describe_lessons();
         let behavior = &mut self.behaviors[index];
-        if behavior.score(&statistics, &conditions.concat()) {
+        if behavior.score(&statistics, &lessons) {
             behavior.save(CheckpointReason::Best, &mut self.progress)?;
         }
         observer.summary(&Summary { behavior, step, statistics });

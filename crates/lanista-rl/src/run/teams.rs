@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::behavior::Behavior;
-use super::observers::{BehaviorBuilder, Observer};
+use super::observers::{BehaviorBuilder, Observer, Sighting};
 use super::{Run, rank_sync};
 use crate::env::BehaviorSpec;
 use crate::error::Error;
@@ -94,10 +94,11 @@ impl Run {
             let name = team.behavior.clone();
             let id = team.id;
             let spec = team.spec.clone();
+            let sighting = Sighting::of(team);
             if let Some(index) = self.outdated_behavior(&name, &spec) {
-                self.rebuild(index, &spec, builder, observer)?;
+                self.rebuild(index, &spec, sighting, builder, observer)?;
             }
-            let key = self.enlist(&name, id, &spec, builder, observer)?;
+            let key = self.enlist(&name, id, &spec, sighting, builder, observer)?;
             match &mut self.slots[position] {
                 Some(slot) if slot.key == key => slot.spec = spec,
                 empty => {
@@ -132,6 +133,7 @@ impl Run {
         &mut self,
         index: usize,
         spec: &BehaviorSpec,
+        sighting: Sighting,
         builder: &mut dyn BehaviorBuilder,
         observer: &mut dyn Observer,
     ) -> Result<(), Error> {
@@ -141,7 +143,7 @@ impl Run {
             slot.take_if(|slot| slot.key.behavior == index);
         }
         self.roster.retain(|member| member.key.behavior != index);
-        self.behaviors[index] = self.build(index, &name, spec, builder)?;
+        self.behaviors[index] = self.build(index, &name, spec, sighting, builder)?;
         observer.began(&self.behaviors[index]);
         Ok(())
     }
@@ -152,13 +154,14 @@ impl Run {
         name: &str,
         id: i32,
         spec: &BehaviorSpec,
+        sighting: Sighting,
         builder: &mut dyn BehaviorBuilder,
         observer: &mut dyn Observer,
     ) -> Result<TeamKey, Error> {
         let known = self.behaviors.iter().position(|behavior| behavior.name() == name);
         let index = known.unwrap_or(self.behaviors.len());
         if known.is_none() {
-            let behavior = self.build(index, name, spec, builder)?;
+            let behavior = self.build(index, name, spec, sighting, builder)?;
             observer.began(&behavior);
             self.behaviors.push(behavior);
         } else if !self.behaviors[index].spec().is_like(spec) {
@@ -180,27 +183,29 @@ impl Run {
         index: usize,
         name: &str,
         spec: &BehaviorSpec,
+        sighting: Sighting,
         builder: &mut dyn BehaviorBuilder,
     ) -> Result<Behavior, Error> {
         let mut attempt = || {
             spec.validate()?;
-            let mut setup = builder.build(name, spec).map_err(Error::Outside)?;
+            let mut setup = builder.build_sighted(name, spec, sighting).map_err(Error::Outside)?;
             if !setup.state.model.spec().is_like(spec) {
                 return Err(Error::Unsuitable(
                     "it was built for other sensors or actions than its agents have".into(),
                 ));
             }
+            if !self.is_inference {
+                setup.state.model.settings.algorithm.check_game(spec, sighting.has_groups)?;
+            }
             if let Some(ranks) = &self.resources.ranks {
                 rank_sync::adopt_first_state(ranks, &mut setup.state)?;
             }
-            Behavior::new(
-                name,
-                setup,
-                &Resources { first_core: index, ..self.resources.clone() },
-                !self.is_inference,
-            )
+            let resources = Resources { first_core: index, ..self.resources.clone() };
+            let behavior = Behavior::new(name, setup, &resources, &self.background, !self.is_inference)?;
+            behavior.set_lessons(&self.describe_lessons())?;
+            Ok(behavior)
         };
-        let mut behavior = attempt().map_err(|cause| cause.in_behavior(name))?;
+        let mut behavior = attempt().map_err(|cause: Error| cause.in_behavior(name))?;
         behavior.returns_kept = self.curriculum.returns_needed(name);
         Ok(behavior)
     }

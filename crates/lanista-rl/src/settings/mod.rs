@@ -5,6 +5,7 @@ mod self_play;
 use std::path::PathBuf;
 
 pub use self::self_play::SelfPlay;
+pub use crate::algorithms::auto::Auto;
 pub use crate::algorithms::cloning::Cloning;
 pub use crate::algorithms::poca::Poca;
 pub use crate::algorithms::ppo::Ppo;
@@ -13,7 +14,7 @@ pub use crate::algorithms::{AlgorithmSettings, Schedule, TrainerType};
 pub use crate::networks::settings::{Conditioning, Memory, Network, VisualEncoder};
 pub use crate::rewards::settings::{Curiosity, Extrinsic, Gail, RewardSignals, Rnd};
 pub use crate::validation::BadSetting;
-use crate::validation::{MAX_BATCH, NOT_NEGATIVE, require, within};
+use crate::validation::{MAX_BATCH, NOT_NEGATIVE, not_yet, require, within};
 
 crate::settings!(
     /// How one behaviour is trained.
@@ -51,12 +52,18 @@ crate::settings!(
 impl Settings {
     /// The defaults of a trainer type.
     pub fn of(trainer_type: TrainerType) -> Settings {
-        Settings { algorithm: trainer_type.defaults(), ..Settings::default() }
+        let settings = Settings { algorithm: trainer_type.defaults(), ..Settings::default() };
+        match trainer_type {
+            // It needs far fewer steps, and `best` is chosen at summaries.
+            TrainerType::Auto => Settings { summary_freq: 10_000, ..settings },
+            _ => settings,
+        }
     }
 
     /// Writes out the settings that follow others unless given.
     pub fn complete(&mut self) {
         self.algorithm.complete();
+        self.algorithm.shape_network(&mut self.network_settings);
         if let Some(self_play) = &mut self.self_play {
             self_play.team_change = Some(self_play.team_change());
         }
@@ -98,6 +105,12 @@ impl Settings {
             memory.validate(batch)?;
         }
         self.reward_signals.validate()?;
+        self.algorithm.check_signals(&self.reward_signals)?;
+        if !self.algorithm.learns_from_others() {
+            let problem = not_yet(self.algorithm.name());
+            require(self.self_play.is_none(), "self_play", &problem)?;
+            require(self.behavioral_cloning.is_none(), "behavioral_cloning", &problem)?;
+        }
         self.self_play.as_ref().map_or(Ok(()), SelfPlay::validate)?;
         self.behavioral_cloning.as_ref().map_or(Ok(()), Cloning::validate)
     }

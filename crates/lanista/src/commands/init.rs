@@ -6,16 +6,23 @@ use std::time::{Duration, Instant};
 
 use lanista_rl::Environment;
 use lanista_rl::env::{BehaviorSpec, SensorKind, Step, Team};
-use lanista_rl::settings::VisualEncoder;
+use lanista_rl::settings::{TrainerType, VisualEncoder};
 use lanista_unity::Unity;
 
 use crate::cli::Init;
-use crate::config::Config;
+use crate::config::{Config, trainer_for};
 use crate::console::one_line;
 use crate::{Result, bail, files, game, stop};
 
 /// The game is watched until no new behaviour or team has appeared for this long.
 const QUIET: Duration = Duration::from_secs(2);
+
+const AUTO: &str = "trainer_type: auto # needs no hyperparameters
+max_steps: 2000000 # decisions over all agents; nothing depends on it, so stop with Ctrl-C once it plays well
+reward_signals:
+  extrinsic:
+    gamma: 0.99 # nearer to 1 for rewards that come late
+";
 
 /// What the game has shown of a behaviour.
 struct Sighting {
@@ -105,6 +112,10 @@ fn settings(Sighting { spec, teams, has_groups }: &Sighting, has_several_teams: 
     }
     text += &format!("# {}, on teams {teams:?}\n", spec.actions);
 
+    let (trainer_type, _) = trainer_for(spec, lanista_rl::run::Sighting { has_groups: *has_groups });
+    if trainer_type == TrainerType::Auto && !has_several_teams {
+        return text + AUTO;
+    }
     let trainer_type = if *has_groups {
         "poca # its agents are in groups"
     } else {

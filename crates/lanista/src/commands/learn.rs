@@ -27,6 +27,9 @@ pub fn learn(flags: &Learn) -> Result<()> {
     if flags.config.is_none() && config.checkpoint_settings.resume {
         config = own_config(config, flags, ranks.as_ref())?;
     }
+    if flags.auto {
+        config.switch_to_auto()?;
+    }
     let mut options = game::unity_options(&config, Some(&flags.game))?;
     if let Some(ranks) = &ranks {
         let launch = options

@@ -35,8 +35,11 @@ fn line(team: i32) -> Line {
 
 /// Learns for a fixed number of a fresh game's steps.
 fn go_on(state: State, progress: RunProgress) -> Checkpoint {
+    let mut game = match state.model.settings.self_play {
+        Some(_) => Playground::new(1).with(2, line(0)).with(2, line(1)),
+        None => Playground::new(1).with(12, Line { agents: 1, ..line(0) }),
+    };
     let mut builder = StartFrom { state, saved: Arc::default() };
-    let mut game = Playground::new(1).with(2, line(0)).with(2, line(1));
     let mut run = Run::new(RunOptions { progress, ..RunOptions::default() }).unwrap();
     for _ in 0..150 {
         run.advance(&mut game, &mut builder, &mut ()).unwrap();
@@ -56,12 +59,18 @@ fn go_on(state: State, progress: RunProgress) -> Checkpoint {
 fn saving_and_loading_leaves_the_next_updates_bit_identical() {
     let common = "network_settings: {hidden_units: 8, normalize: true, memory: {memory_size: 8, sequence_length: 4}}, \
         reward_signals: {extrinsic: {}, curiosity: {}, rnd: {}}, self_play: {save_steps: 100, swap_steps: 70, team_change: 250}";
-    for (trainer, own) in
-        [("ppo", ""), ("poca", ""), ("sac", ", save_replay_buffer: true, steps_per_update: 20")]
-    {
-        let yaml = format!(
-            "default_settings: {{trainer_type: {trainer}, {common}, hyperparameters: {{batch_size: 32, buffer_size: 170{own}}}}}"
-        );
+    let classic = |trainer: &str, own: &str| {
+        format!(
+            "{common}, trainer_type: {trainer}, hyperparameters: {{batch_size: 32, buffer_size: 170{own}}}"
+        )
+    };
+    for (trainer, written) in [
+        ("ppo", classic("ppo", "")),
+        ("poca", classic("poca", "")),
+        ("sac", classic("sac", ", save_replay_buffer: true, steps_per_update: 20")),
+        ("auto", "trainer_type: auto, time_horizon: 4, hyperparameters: {steps_per_update: 7}".to_owned()),
+    ] {
+        let yaml = format!("default_settings: {{{written}}}");
         let settings = Config::parse(yaml.as_bytes(), false).0.unwrap().settings_for("Line").unwrap();
         let fresh = || State::new(line(0).spec, settings.clone(), 1).unwrap();
         let middle = go_on(fresh(), RunProgress::default());
@@ -83,7 +92,7 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
 /// These files are never regenerated: a new format adds a folder.
 #[test]
 fn runs_in_every_released_format_open_whole_and_go_on() {
-    for run in ["format-1/sac", "format-1/poca", "format-2/sac", "format-2/poca"] {
+    for run in ["format-1/sac", "format-1/poca", "format-2/sac", "format-2/poca", "format-3/sac"] {
         let project = Project::new("");
         let stored = fixture(run);
         std::fs::create_dir_all(project.path("results/ppo/Line")).unwrap();

@@ -24,7 +24,7 @@ fn the_demo_learns_and_its_run_can_be_measured_exported_inspected_and_reported()
 
 #[test]
 fn init_writes_a_config_that_trains_and_never_overwrites_one() {
-    for (game, trainer) in [("pendulum", "trainer_type: ppo"), ("teams", "self_play:")] {
+    for (game, trainer) in [("pendulum", "trainer_type: auto"), ("teams", "self_play:")] {
         let project = Project::new(SMALL);
         expect(project.playing("init", game), 1, "config.yaml");
         assert_eq!(project.files("config.yaml")[0].1, SMALL.as_bytes());

@@ -326,6 +326,6 @@ fn a_replay_buffer_that_is_not_there_is_announced() {
     expect(learn(&project, "config.yaml --resume", "line"), 0, "later checkpoints will delete it");
     project.configure(&sac(1000, true));
     let newest = store::newest(&project.path(LINE)).unwrap().unwrap();
-    std::fs::write(newest.header.buffer_path(&newest.path).unwrap(), "torn").unwrap();
+    std::fs::write(&newest.header.buffer_paths(&newest.path)[0], "torn").unwrap();
     expect(learn(&project, "config.yaml --resume", "line"), 0, "[WARNING] The replay buffer starts empty");
 }

@@ -67,7 +67,7 @@ fn survive_kills(settings: &str) -> Vec<checkpoint::Header> {
         let announced =
             text.lines().filter_map(|line| line.strip_suffix(".onnx")?.rsplit_once('-')?.1.parse().ok());
         assert!(announced.max() <= Some(header.progress.step), "{text}");
-        assert_eq!(checkpoint::read_buffer(&path, &header).unwrap().is_empty(), header.buffer.is_none());
+        assert_eq!(checkpoint::read_buffer(&path, &header).unwrap().is_empty(), header.buffer.is_empty());
         if let Some(last) = &last {
             assert!(counts(last).into_iter().zip(counts(&header)).all(|(before, after)| before <= after));
         }
@@ -89,7 +89,7 @@ fn sac_with_its_replay_buffer() {
         "  trainer_type: sac\n  hyperparameters: {buffer_size: 2000, save_replay_buffer: true}",
     );
     // A kill between the weights and their buffer leaves the buffer before it.
-    assert!(left.iter().rev().take(2).any(|header| header.buffer.is_some()));
+    assert!(left.iter().rev().take(2).any(|header| !header.buffer.is_empty()));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The program, as users call it.
 
+mod auto;
 mod checkpoints;
 mod commands;
 mod config_advice;
@@ -127,7 +128,7 @@ fn assert_reads(path: &Path, bytes: &[u8]) {
             assert_eq!(path.file_stem().unwrap(), &*format!("{:08x}", crc32c::crc32c(bytes)));
             // Only the checkpoint that names it knows its sensors, and that may be gone.
             walk(path.parent().unwrap()).iter().try_for_each(|beside| match checkpoint::read_header(beside) {
-                Ok(header) if header.buffer_path(beside).as_deref() == Some(path) => {
+                Ok(header) if header.buffer_paths(beside).iter().any(|own| own == path) => {
                     checkpoint::decode_buffer(bytes, &header.spec).map(drop)
                 }
                 _ => Ok(()),

@@ -9,7 +9,6 @@ use crc32c::{Crc32cWriter, crc32c};
 use lanista_rl::buffers::Experience;
 use lanista_rl::env::{AgentId, BehaviorSpec, Column, ColumnData, Observations, SensorKind, Status};
 use lanista_rl::rollout::{Mates, Totals, Trajectory};
-use lanista_rl::state::State;
 use serde::{Deserialize, Serialize};
 
 use super::{Header, MAX_FILE};
@@ -81,23 +80,27 @@ struct StoredTotals {
 }
 
 impl Header {
-    /// The file of its buffer, if it has one.
-    pub fn buffer_path(&self, checkpoint: &Path) -> Option<PathBuf> {
-        self.buffer.map(|checksum| buffer_path(checkpoint, checksum))
+    /// The files of its buffer, oldest steps first.
+    pub fn buffer_paths(&self, checkpoint: &Path) -> Vec<PathBuf> {
+        self.buffer.iter().map(|&checksum| buffer_path(checkpoint, checksum)).collect()
     }
 }
 
-fn buffer_path(checkpoint: &Path, checksum: u32) -> PathBuf {
+pub(super) fn buffer_path(checkpoint: &Path, checksum: u32) -> PathBuf {
     checkpoint.with_file_name(format!("{checksum:08x}.{BUFFER_EXTENSION}"))
 }
 
-/// Writes a state's buffer beside its checkpoint, and returns its checksum.
-pub fn write_buffer(checkpoint: &Path, state: &State) -> Result<u32> {
+/// Writes one file of a buffer beside its checkpoint, and returns its checksum.
+pub(super) fn write_segment(
+    checkpoint: &Path,
+    experiences: &[Arc<Experience>],
+    spec: &BehaviorSpec,
+) -> Result<u32> {
     let encode = |file: &mut dyn Write| {
         file.write_all(FIRST_LINE)?;
-        for experience in &state.buffer {
+        for experience in experiences {
             let stored = StoredExperience {
-                trajectory: StoredTrajectory::new(&experience.trajectory, state.model.spec()),
+                trajectory: StoredTrajectory::new(&experience.trajectory, spec),
                 estimates: experience
                     .estimates()
                     .map(|(name, values)| (name.into(), values.into()))
@@ -115,12 +118,16 @@ pub fn write_buffer(checkpoint: &Path, state: &State) -> Result<u32> {
 
 /// The buffer of the checkpoint at this path, which is empty if it has none.
 pub fn read_buffer(checkpoint: &Path, header: &Header) -> Result<Vec<Arc<Experience>>> {
-    let Some(path) = header.buffer_path(checkpoint) else { return Ok(Vec::new()) };
-    let bytes = files::read(&path, MAX_FILE)?;
-    if Some(crc32c(&bytes)) != header.buffer {
-        bail!("{} is damaged", path.display());
+    let mut buffer = Vec::new();
+    for &checksum in &header.buffer {
+        let path = buffer_path(checkpoint, checksum);
+        let bytes = files::read(&path, MAX_FILE)?;
+        if crc32c(&bytes) != checksum {
+            bail!("{} is damaged", path.display());
+        }
+        buffer.extend(decode_buffer(&bytes, &header.spec)?);
     }
-    decode_buffer(&bytes, &header.spec)
+    Ok(buffer)
 }
 
 /// A buffer of any released format, from the file's bytes and its checkpoint's spec.

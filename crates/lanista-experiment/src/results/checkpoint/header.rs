@@ -33,17 +33,12 @@ pub struct Header {
     pub run: RunProgress,
     /// How many past policies of self-play it holds.
     pub snapshots: usize,
-    /// The checksum of the buffer's file, which is also in that file's name.
-    pub buffer: Option<u32>,
+    /// The checksum of each of the buffer's files, which is also in that file's name.
+    pub buffer: Vec<u32>,
 }
 
 impl Header {
-    pub(super) fn new(
-        behavior: &str,
-        package: Package,
-        checkpoint: &Checkpoint,
-        buffer: Option<u32>,
-    ) -> Header {
+    pub(super) fn new(behavior: &str, package: Package, checkpoint: &Checkpoint, buffer: Vec<u32>) -> Header {
         let Checkpoint { state, run, reason, reward } = checkpoint;
         Header {
             behavior: behavior.to_owned(),
@@ -109,7 +104,22 @@ pub(super) struct Stored {
     progress: StoredProgress,
     run: StoredRun,
     snapshots: usize,
-    buffer: Option<u32>,
+    #[serde(deserialize_with = "checksums")]
+    buffer: Vec<u32>,
+}
+
+/// Before format 3 a buffer was one file, or `null`.
+fn checksums<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<u32>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Checksums {
+        One(Option<u32>),
+        Several(Vec<u32>),
+    }
+    Ok(match Checksums::deserialize(deserializer)? {
+        Checksums::One(checksum) => checksum.into_iter().collect(),
+        Checksums::Several(checksums) => checksums,
+    })
 }
 
 impl From<Stored> for Header {

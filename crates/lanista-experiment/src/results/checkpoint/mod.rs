@@ -6,6 +6,7 @@
 mod buffer;
 mod format1;
 mod header;
+mod segments;
 mod tensors;
 
 use std::collections::HashMap;
@@ -19,16 +20,16 @@ use lanista_rl::state::{Checkpoint, State};
 use lanista_unity::Package;
 use safetensors::tensor::{Metadata, SafeTensors, TensorInfo};
 
-pub(super) use self::buffer::write_buffer;
 pub use self::buffer::{BUFFER_EXTENSION, decode_buffer, read_buffer};
 pub use self::header::Header;
+pub(super) use self::segments::Segments;
 use self::tensors::Tensors;
 use crate::{Error, Result, bail, files};
 
 /// The extension of a checkpoint's file.
 pub const EXTENSION: &str = "safetensors";
 /// The format that is written.
-pub(crate) const FORMAT: u32 = 2;
+pub(crate) const FORMAT: u32 = 3;
 /// The limit of safetensors itself.
 const MAX_HEADER: u64 = 100_000_000;
 /// More than the memory of any machine that could have written it.
@@ -36,18 +37,17 @@ const MAX_FILE: u64 = 16 << 40;
 
 /// Writes a checkpoint with its buffer. A run uses the checkpoint store, which puts the weights first.
 pub fn write(path: &Path, behavior: &str, package: Package, checkpoint: &Checkpoint) -> Result<Header> {
-    let state = &checkpoint.state;
-    let checksum = if state.buffer.is_empty() { None } else { Some(write_buffer(path, state)?) };
-    write_weights(path, behavior, package, checkpoint, checksum)
+    let checksums = Segments::default().write(path, &checkpoint.state)?;
+    write_weights(path, behavior, package, checkpoint, checksums)
 }
 
-/// Writes all but the buffer. `buffer` is the checksum of one that is stored already.
+/// Writes all but the buffer. `buffer` has the checksums of one that is stored already.
 pub(super) fn write_weights(
     path: &Path,
     behavior: &str,
     package: Package,
     checkpoint: &Checkpoint,
-    buffer: Option<u32>,
+    buffer: Vec<u32>,
 ) -> Result<Header> {
     let state = &checkpoint.state;
     let mut all_weights = state.snapshots.iter().chain([&state.weights]).flat_map(|weights| weights.iter());

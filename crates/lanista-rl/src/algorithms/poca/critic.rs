@@ -66,7 +66,7 @@ impl PocaNetworks {
         let init = Attention::init(hidden);
         let observing = blueprint.layer_from(&mut scope.at("observing"), &encoder.parts, hidden, init);
         let acting = blueprint.layer_from(&mut scope.at("acting"), &with_action, hidden, init);
-        let attention = Attention::new(&mut scope.at("group"), hidden);
+        let attention = Attention::new(&mut scope.at("group"), hidden, Attention::init(hidden));
         let gain = (0.125 / hidden as f32).sqrt();
         let mlp = Mlp::new(
             scope,

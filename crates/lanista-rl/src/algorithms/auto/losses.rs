@@ -1,0 +1,235 @@
+//! The networks of `auto`, and the gradient steps of its critics and its actor.
+//!
+//! The critics train the actor's encoder, and the actor only reads it. So images and entities are encoded once for all.
+
+use std::sync::Arc;
+
+use lanista_graph::{Adam, Init, Param, Shape, Value};
+
+use super::Auto;
+use super::critic::{self, Action, Critic};
+use super::update::AutoTrainer;
+use crate::algorithms::{Networks, POLICY_LOSS, Trainer, TrainerSetup, VALUE_LOSS};
+use crate::buffers::{Batch, Output};
+use crate::env::Actions;
+use crate::error::Error;
+use crate::networks::{
+    EntityLayout, ModelBuilder, Part, Policy, PolicyNetwork, RecurrentState, flat_actions,
+};
+
+/// The scheduled share of its largest entropy that each branch is steered to.
+pub const ENTROPY_SHARE: &str = "entropy share";
+/// The entropy that each continuous action is steered to: about that of a deviation of 0.15.
+const CONTINUOUS_ENTROPY: f32 = -0.5;
+/// The first weights of the entropy bonuses.
+const CONTINUOUS_ALPHA: f32 = 0.01;
+const BRANCH_ALPHA: f32 = 0.1;
+/// Each step moves a weight's logarithm by this times the entropy's error, of which at most so much counts.
+const ALPHA_RATE: f32 = 0.005;
+const LARGEST_ERROR: f32 = 0.25;
+/// The bounds of that logarithm, so that it comes back soon from a target that could not be met.
+const LOG_ALPHAS: [f32; 2] = [-12.0, 5.0];
+/// The atoms reach this much further than any return has.
+const MARGIN: f32 = 1.3;
+/// The share of the lower critic in a target. All of it would keep the agent from trying what it is unsure of.
+const PESSIMISM: f32 = 0.75;
+/// How fast the averages follow: those that give targets, and the rest of the exported actor.
+const TARGET_RATE: f32 = 0.01;
+const ACTOR_RATE: f32 = 0.002;
+/// Under a layer norm, weights that grow learn ever more slowly. This stops that at about a third of the first rate.
+const WEIGHT_DECAY: f32 = 0.01;
+/// Stands in for zero where that is divided by, or its logarithm taken.
+const TINY: f32 = 1e-30;
+
+#[derive(Debug)]
+pub struct AutoNetworks {
+    settings: Auto,
+    critics: [Critic; 2],
+    targets: [Critic; 2],
+    /// Each trained parameter, with its running average.
+    averages: Vec<(Param, Param)>,
+    continuous_log_alpha: Param,
+    branch_log_alphas: Param,
+    /// The largest size of a return, in the game's units.
+    peak_return: Param,
+    actor_adam: Adam,
+    critic_adam: Adam,
+}
+
+impl AutoNetworks {
+    pub fn new(builder: &mut ModelBuilder<'_>, policy: &PolicyNetwork, settings: &Auto) -> AutoNetworks {
+        let blueprint = builder.blueprint;
+        let mut scope = builder.scope();
+        let features = &policy.actor.trunk.encoder.parts;
+        let [critics, targets] = ["critic", "target"]
+            .map(|name| [0, 1].map(|index| Critic::new(&mut scope.at(name).at(index), blueprint, features)));
+        let peak_return = scope.state("peak_return", &[], 0.0);
+
+        let scope = &mut scope.at("log_alpha");
+        let branches = [blueprint.spec.actions.branches.len()];
+        let start = Init::Constant(BRANCH_ALPHA.ln());
+        let branch_log_alphas =
+            blueprint.vector(scope, "branches", &branches, Part::Growing("branches"), start);
+        let continuous_log_alpha = scope.state("continuous", &[], CONTINUOUS_ALPHA.ln());
+
+        let actor = ["actor/mlp", "actor/mean", "actor/log_sigma", "actor/branch"];
+        let encoder_and_critics = ["actor/sensor", "actor/own", "actor/attention", "critic"];
+        AutoNetworks {
+            settings: settings.clone(),
+            critics,
+            targets,
+            averages: [builder.copy_network("actor", "average"), builder.copy_network("critic", "target")]
+                .concat(),
+            continuous_log_alpha,
+            branch_log_alphas,
+            peak_return,
+            actor_adam: builder.adam("actor", &actor).with_weight_decay(WEIGHT_DECAY),
+            critic_adam: builder.adam("critic", &encoder_and_critics).with_weight_decay(WEIGHT_DECAY),
+        }
+    }
+
+    fn critic_step<'g>(&self, batch: &Batch<'g, '_>, gamma: f32) -> Vec<Output<'g>> {
+        let graph = batch.graph;
+        // What the critics call one, in the game's units.
+        let unit = graph.param(&self.peak_return).max(graph.scalar(TINY)) * (MARGIN / critic::RANGE);
+        let wanted = self.target(batch, gamma, unit);
+
+        let spec = &batch.network.spec.actions;
+        let taken = flat_actions(spec, batch.actions());
+        let taken = Action {
+            continuous: (spec.continuous > 0).then(|| taken.columns(0, spec.continuous)),
+            choices: (spec.choices() > 0).then(|| taken.columns(spec.continuous, spec.choices())),
+        };
+        let features = batch.network.actor.trunk.encoder.forward(batch.observations()).features;
+        let logits = self.critics.each_ref().map(|critic| critic.logits(features, taken));
+        let predicted = logits.map(|logits| logits.softmax().detach());
+        // This has the gradient of the cross-entropy, and takes less work.
+        let surrogate = (predicted[0] - wanted) * logits[0] + (predicted[1] - wanted) * logits[1];
+        let stepped = self.critic_adam.minimize(surrogate.sum(1).mean_all(), batch.learning_rate());
+        self.follow(&self.critic_adam, &stepped, TARGET_RATE);
+
+        let cross_entropy = -(wanted * (predicted[0] + TINY).ln()).sum(1).mean_all();
+        vec![
+            Output::loss(VALUE_LOSS, cross_entropy),
+            Output::metric("Policy/Extrinsic Value Estimate", critic::mean(predicted[0]).mean_all() * unit),
+        ]
+    }
+
+    /// The distribution of the next rewards plus the return after them.
+    fn target<'g>(&self, batch: &Batch<'g, '_>, gamma: f32, unit: Value<'g>) -> Value<'g> {
+        let PolicyNetwork { spec, actor, average, .. } = batch.network;
+        let steps = lookahead(&spec.actions);
+        let returns = batch.input("returns", Shape::rows(batch.rows, &[2]), move |piece, input| {
+            input.extend_from_slice(&piece.experience.trajectory.n_step_return(
+                piece.steps.start,
+                steps,
+                gamma,
+            ));
+        });
+        let encoder = &average.as_ref().unwrap_or(actor).trunk.encoder;
+        let later = encoder.forward(&batch.declare_observations(steps, EntityLayout::Packed));
+        let (next, log_probability) =
+            draw(&actor.after_encoder(later, batch.allowed(steps), RecurrentState::None));
+        let [first, second] =
+            self.targets.each_ref().map(|target| target.logits(later.features, next).softmax());
+        let is_first_lower = critic::mean(first).less(critic::mean(second));
+        let share = is_first_lower * (2.0 * PESSIMISM - 1.0) + (1.0 - PESSIMISM);
+
+        let discounts = returns.columns(1, 1);
+        let mut rewards = returns.columns(0, 1) / unit;
+        // The branches' entropy stays out: as a reward for living on, it would make ending an episode look bad.
+        if let Some(log_probability) = log_probability {
+            rewards =
+                rewards - discounts * batch.graph.param(&self.continuous_log_alpha).exp() * log_probability;
+        }
+        critic::back_up(second + share * (first - second), rewards, discounts)
+    }
+
+    fn actor_step<'g>(&self, batch: &Batch<'g, '_>) -> Vec<Output<'g>> {
+        let graph = batch.graph;
+        let PolicyNetwork { spec, actor, .. } = batch.network;
+        let encoded = actor.trunk.encoder.forward(batch.observations());
+        let allowed = batch.allowed(0);
+        let policy = actor.after_encoder(encoded, allowed, RecurrentState::None);
+        let (action, log_probability) = draw(&policy);
+        let [first, second] = self
+            .critics
+            .each_ref()
+            .map(|critic| critic::mean(critic.logits(encoded.features, action).softmax()));
+
+        let mut gain = (first + second) * 0.5;
+        let mut outputs = Vec::new();
+        let mut excesses = Vec::new();
+        if let Some(log_probability) = log_probability {
+            let alpha = graph.param(&self.continuous_log_alpha).exp();
+            gain = gain - alpha * log_probability;
+            let entropy = -log_probability.mean_all() / spec.actions.continuous as f32;
+            excesses.push((&self.continuous_log_alpha, entropy - CONTINUOUS_ENTROPY));
+            outputs.push(Output::metric("Policy/Continuous Entropy Coeff", alpha));
+        }
+        if let Some(allowed) = allowed {
+            let alphas = graph.param(&self.branch_log_alphas).exp();
+            let [entropies, largest] = branch_entropies(&spec.actions, &policy, allowed);
+            gain = gain + (alphas * entropies).sum(1);
+            let excess = (entropies - batch.scheduled(ENTROPY_SHARE) * largest).mean(0);
+            excesses.push((&self.branch_log_alphas, excess.reshape(alphas.shape())));
+            outputs.push(Output::metric("Policy/Discrete Entropy Coeff", alphas.mean_all()));
+        }
+        let loss = -gain.mean_all();
+        // All that replicas combine comes before its first use, so that they need only one exchange.
+        let excesses: Vec<_> =
+            excesses.into_iter().map(|(param, excess)| (param, excess.all_reduce())).collect();
+        let stepped = self.actor_adam.minimize(loss, batch.learning_rate());
+        self.follow(&self.actor_adam, &stepped, ACTOR_RATE);
+        for (log_alpha, excess) in excesses {
+            let moved = graph.param(log_alpha) - excess.clip(-LARGEST_ERROR, LARGEST_ERROR) * ALPHA_RATE;
+            graph.assign(log_alpha, moved.clip(LOG_ALPHAS[0], LOG_ALPHAS[1]));
+        }
+        outputs.push(Output::loss(POLICY_LOSS, loss));
+        outputs
+    }
+
+    /// Moves the average of each of an optimiser's parameters towards its new value.
+    fn follow(&self, adam: &Adam, stepped: &[Value<'_>], rate: f32) {
+        for (param, &value) in adam.params().iter().zip(stepped) {
+            let (_, average) =
+                self.averages.iter().find(|(trained, _)| trained == param).expect("all have one");
+            value.graph().assign(average, value.graph().param(average) * (1.0 - rate) + value * rate);
+        }
+    }
+}
+
+impl Networks for AutoNetworks {
+    fn trainer(self: Arc<Self>, setup: &mut TrainerSetup<'_>) -> Result<Box<dyn Trainer>, Error> {
+        let gamma = setup.signals[0].gamma as f32;
+        let objectives = vec![
+            Batch::objective("critic", setup.policy, |batch| self.critic_step(batch, gamma))?,
+            Batch::objective("actor", setup.policy, |batch| self.actor_step(batch))?,
+        ];
+        Ok(Box::new(AutoTrainer::new(&self.settings, self.peak_return.clone(), objectives, setup)?))
+    }
+}
+
+/// The rewards in a target. The more there is to choose, the sooner stored play strays from what the policy would do.
+fn lookahead(actions: &Actions) -> usize {
+    2 + 6usize.div_ceil(actions.columns())
+}
+
+/// A draw of the continuous actions with its log-probability, and the probabilities of all choices.
+fn draw<'g>(policy: &Policy<'g>) -> (Action<'g>, Option<Value<'g>>) {
+    let drawn = policy.continuous.map(|gaussian| (gaussian, gaussian.draw()));
+    let action = Action {
+        continuous: drawn.map(|(gaussian, draw)| gaussian.action(draw)),
+        choices: (!policy.branches.is_empty()).then(|| Value::concat(&policy.branches, 1)),
+    };
+    (action, drawn.map(|(gaussian, draw)| gaussian.log_probability(draw).sum(1)))
+}
+
+/// Each branch's entropy, `[rows, branches]`, and the largest that its mask allows.
+fn branch_entropies<'g>(actions: &Actions, policy: &Policy<'g>, allowed: Value<'g>) -> [Value<'g>; 2] {
+    let logs = policy.branch_log_probabilities();
+    let entropies: Vec<_> = policy.branches.iter().zip(logs).map(|(&p, log)| -(p * log).sum(1)).collect();
+    let counts: Vec<_> =
+        actions.branch_ranges().map(|(start, size)| allowed.columns(start, size).sum(1)).collect();
+    [Value::concat(&entropies, 1), Value::concat(&counts, 1).max(allowed.graph().scalar(1.0)).ln()]
+}

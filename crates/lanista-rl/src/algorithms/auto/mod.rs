@@ -1,0 +1,154 @@
+//! A soft actor-critic that needs no hyperparameters, and spends the machine's free cores on each step of play.
+//!
+//! `docs/auto.md` explains its parts. The critic (`critic`) classifies returns that are brought to one scale
+//! (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on draws from the
+//! replay buffer (`update`), as often as there is time for (`pace`) or as the settings say (`schedule`).
+
+mod critic;
+mod losses;
+mod pace;
+mod scale;
+mod schedule;
+mod update;
+
+use std::sync::Arc;
+
+use self::losses::AutoNetworks;
+use self::schedule::FixedRatio;
+use super::{Algorithm, Counters, Networks, Pacing, UpdateSchedule};
+use crate::buffers::Sequences;
+use crate::env::{BehaviorSpec, SensorKind};
+use crate::error::Error;
+use crate::networks::settings::{Conditioning, Network};
+use crate::networks::{Architecture, ModelBuilder, PolicyNetwork};
+use crate::rewards::settings::RewardSignals;
+use crate::rollout::RolloutNeeds;
+use crate::validation::{BadSetting, not_yet, require, within};
+
+/// The smallest minibatch, and that of every step at a fixed ratio.
+const BATCH: usize = 128;
+const LEARNING_RATE: f64 = 1e-3;
+/// The steps that are played before the first update.
+const WARM_UP: usize = 1000;
+/// The side of the largest square image. A larger one leaves time for too few gradient steps.
+const LARGEST_GRID: usize = 40;
+
+crate::settings!(
+    /// The hyperparameters of `auto`. None needs setting.
+    Auto {
+        /// The most cores that it learns on. Without this, all that are free.
+        max_cores: Option<usize> = None,
+        /// Steps played for each gradient step. The game then waits for them, and a seed repeats a run.
+        steps_per_update: Option<f64> = None,
+        /// The most steps that the replay buffer holds. It holds fewer if memory is short.
+        buffer_size: usize = 1_000_000,
+    }
+);
+
+impl Algorithm for Auto {
+    fn name(&self) -> &'static str {
+        "auto"
+    }
+
+    fn batch_size(&self) -> usize {
+        BATCH
+    }
+
+    fn buffer_size(&self) -> usize {
+        self.buffer_size
+    }
+
+    fn learning_rate(&self) -> f64 {
+        LEARNING_RATE
+    }
+
+    fn rollout_needs(&self) -> RolloutNeeds {
+        RolloutNeeds {
+            squashed_actions: true,
+            last_mask: true,
+            held_choices: true,
+            ..RolloutNeeds::default()
+        }
+    }
+
+    fn networks(&self, builder: &mut ModelBuilder<'_>, policy: &PolicyNetwork) -> Arc<dyn Networks> {
+        Arc::new(AutoNetworks::new(builder, policy, self))
+    }
+
+    fn schedule(&self, counters: &Counters, _: &Sequences) -> Box<dyn UpdateSchedule> {
+        Box::new(FixedRatio::new(self, counters))
+    }
+
+    fn validate(&self, network: &Network) -> Result<(), BadSetting> {
+        require(network.memory.is_none(), "network_settings.memory", not_yet(self.name()))?;
+        let has_default_encoder = network.vis_encode_type == Network::default().vis_encode_type;
+        require(
+            has_default_encoder,
+            "network_settings.vis_encode_type",
+            "is chosen by auto itself; remove it",
+        )?;
+        within("hyperparameters.max_cores", self.max_cores.unwrap_or(1), 1..=usize::MAX)?;
+        within("hyperparameters.steps_per_update", self.steps_per_update.unwrap_or(1.0), 1e-2..=1e6)?;
+        within("hyperparameters.buffer_size", self.buffer_size, WARM_UP..=usize::MAX)
+    }
+
+    fn warm_up_steps(&self) -> u64 {
+        WARM_UP as u64
+    }
+
+    fn saves_replay_buffer(&self) -> Option<bool> {
+        Some(true)
+    }
+
+    fn fits_buffer_to_memory(&self) -> bool {
+        true
+    }
+
+    fn check_signals(&self, signals: &RewardSignals) -> Result<(), BadSetting> {
+        if let Some(learnt) = signals.names().into_iter().find(|&name| name != "extrinsic") {
+            return Err(BadSetting::new(&format!("reward_signals.{learnt}"), not_yet(self.name())));
+        }
+        let is_unscaled = signals.extrinsic.as_ref().is_some_and(|own| own.strength == 1.0);
+        require(
+            is_unscaled,
+            "reward_signals.extrinsic.strength",
+            "means nothing to auto, which scales rewards itself; remove it",
+        )
+    }
+
+    fn learns_from_others(&self) -> bool {
+        false
+    }
+
+    fn check_game(&self, spec: &BehaviorSpec, has_groups: bool) -> Result<(), Error> {
+        if has_groups {
+            let problem = "its agents are in groups, which auto cannot train yet; set trainer_type: poca";
+            return Err(Error::Unsuitable(problem.into()));
+        }
+        for (index, sensor) in spec.sensors.iter().enumerate() {
+            if matches!(sensor.kind, SensorKind::Image { height, width, .. } if height * width > LARGEST_GRID.pow(2))
+            {
+                return Err(Error::Unsuitable(format!(
+                    "{} is {}, and auto cannot learn from cameras or grids of over {LARGEST_GRID}x{LARGEST_GRID} yet; \
+                     set trainer_type: ppo",
+                    sensor.describe(index),
+                    sensor.kind
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn architecture(&self) -> Architecture {
+        Architecture::Normalized
+    }
+
+    fn shape_network(&self, network: &mut Network) {
+        network.normalize = true;
+        network.goal_conditioning_type = Conditioning::None;
+    }
+
+    fn pacing(&self) -> Pacing {
+        Pacing { beside_game: self.steps_per_update.is_none(), max_cores: self.max_cores }
+    }
+}

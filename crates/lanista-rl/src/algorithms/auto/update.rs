@@ -1,0 +1,161 @@
+//! The replay buffer of `auto`, and its rounds of gradient steps.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use lanista_graph::{NoiseKey, Param, Weights};
+
+use super::losses::ENTROPY_SHARE;
+use super::pace::{Pace, Round};
+use super::scale::ReturnScale;
+use super::{Auto, BATCH, WARM_UP};
+use crate::algorithms::{Placed, Trainer, TrainerSetup, Update, UpdateRequest};
+use crate::buffers::{
+    Computation, Experience, LEARNING_RATE, Minibatches, ReplayBuffer, Scheduled, Sequences,
+};
+use crate::env::AgentId;
+use crate::error::Error;
+use crate::rollout::Trajectory;
+
+/// The name under which an experience says which lessons it was played in.
+const LESSONS: &str = "lessons";
+/// Each replayed step is the newest of this many draws, since recent play is most like the policy's.
+const DRAWS: usize = 2;
+/// The actor and the critics see each other's progress after at most this many gradient steps.
+const STEPS_AT_ONCE: usize = 64;
+/// A branch's entropy is steered from the first of these shares of its largest towards the second, and is half-way
+/// after so many steps.
+const ENTROPY_SHARES: [f32; 2] = [0.8, 0.2];
+const HALF_WAY: f32 = 20_000.0;
+
+pub struct AutoTrainer {
+    buffer: ReplayBuffer,
+    /// What the buffer takes, and its limits.
+    bytes: usize,
+    most_bytes: usize,
+    most_steps: usize,
+    /// Identifies the present lessons, in a number that a float holds exactly.
+    lessons: f32,
+    scale: ReturnScale,
+    peak_return: Param,
+    /// `None` if the game waits for what the schedule owes.
+    pace: Option<Pace>,
+    last_planned: Instant,
+    objectives: Placed,
+}
+
+impl AutoTrainer {
+    pub fn new(
+        settings: &Auto,
+        peak_return: Param,
+        objectives: Vec<Computation>,
+        setup: &mut TrainerSetup<'_>,
+    ) -> Result<AutoTrainer, Error> {
+        let buffer = ReplayBuffer::new(1, std::mem::take(&mut setup.buffer));
+        Ok(AutoTrainer {
+            bytes: bytes_of(&buffer),
+            buffer,
+            most_bytes: setup.buffer_allowance,
+            most_steps: settings.buffer_size,
+            lessons: 0.0,
+            scale: ReturnScale::new(setup.signals[0].gamma),
+            peak_return,
+            pace: setup.beside_game.then(Pace::new),
+            last_planned: Instant::now(),
+            objectives: setup.placement.place(objectives)?,
+        })
+    }
+
+    fn is_warm(&self) -> bool {
+        self.buffer.sequences().count() >= WARM_UP
+    }
+
+    /// Drops the oldest steps while the buffer is over a limit, but never so many that learning would stop.
+    fn trim(&mut self) {
+        while self.bytes > self.most_bytes || self.buffer.sequences().count() > self.most_steps {
+            let Some(oldest) = self.buffer.pop_oldest_leaving(WARM_UP) else { return };
+            self.bytes -= oldest.trajectory.bytes();
+        }
+    }
+
+    fn replay(&self, round: Round, request: UpdateRequest, update: &mut dyn Update) -> Result<(), Error> {
+        for first in (0..round.count).step_by(STEPS_AT_ONCE) {
+            let key = request.key.with(first as u64);
+            let rows = round.size * STEPS_AT_ONCE.min(round.count - first);
+            let minibatches = Minibatches {
+                experiences: self.buffer.sequences(),
+                spans: &self.buffer.sample_recent(rows, DRAWS, key.named("replay")),
+                size: round.size,
+                scheduled: &self.scheduled(request.step),
+                key,
+            };
+            update.train(self.objectives, minibatches)?;
+        }
+        Ok(())
+    }
+}
+
+impl Trainer for AutoTrainer {
+    fn add(&mut self, trajectory: Trajectory, weights: &mut Weights) -> Result<(), Error> {
+        let peak = &mut weights.get_mut(&self.peak_return).values_mut()[0];
+        *peak = self.scale.peak_after(&trajectory, *peak);
+        let is_warm = self.is_warm();
+        if let Some(pace) = self.pace.as_mut().filter(|_| is_warm) {
+            pace.played(trajectory.steps());
+        }
+        self.bytes += trajectory.bytes();
+        let mut experience = Experience::from(trajectory);
+        experience.set_estimate(LESSONS, vec![self.lessons]);
+        self.buffer.push(Arc::new(experience));
+        self.trim();
+        Ok(())
+    }
+
+    fn abandon(&mut self, agent: AgentId) {
+        self.scale.abandon(agent);
+    }
+
+    /// Under other parameters the same action may have led elsewhere, or paid otherwise, so those steps are dropped.
+    fn set_lessons(&mut self, lessons: &str) {
+        let lessons = NoiseKey::default().named(lessons).below(1 << f32::MANTISSA_DIGITS, 0) as f32;
+        self.lessons = lessons;
+        let held = self.buffer.sequences().count();
+        self.buffer.retain(|experience| experience.estimate(LESSONS) == [lessons]);
+        let dropped = held - self.buffer.sequences().count();
+        if dropped > 0 {
+            tracing::info!("{dropped} steps under other environment parameters are no longer replayed.");
+        }
+        self.bytes = bytes_of(&self.buffer);
+    }
+
+    fn update(&mut self, request: UpdateRequest, update: &mut dyn Update) -> Result<(), Error> {
+        let waited = std::mem::replace(&mut self.last_planned, Instant::now()).elapsed();
+        if !self.is_warm() {
+            return Ok(());
+        }
+        let round = match &mut self.pace {
+            Some(pace) => pace.next_round(waited.as_secs_f64()),
+            None => Round { count: request.owed.policy, size: BATCH },
+        };
+        self.replay(round, request, update)?;
+        if let Some(pace) = self.pace.as_mut().filter(|_| round.count > 0) {
+            pace.took(round, self.last_planned.elapsed().as_secs_f64());
+            update.report("Policy/Batch Size", round.size as f64);
+        }
+        Ok(())
+    }
+
+    fn buffer(&self) -> &Sequences {
+        self.buffer.sequences()
+    }
+
+    fn scheduled(&self, step: u64) -> Scheduled {
+        let [first, last] = ENTROPY_SHARES;
+        let share = last + (first - last) / (1.0 + step as f32 / HALF_WAY);
+        vec![(LEARNING_RATE, super::LEARNING_RATE as f32), (ENTROPY_SHARE, share)]
+    }
+}
+
+fn bytes_of(buffer: &ReplayBuffer) -> usize {
+    buffer.sequences().experiences().map(|experience| experience.trajectory.bytes()).sum()
+}
