@@ -402,9 +402,12 @@ fn a_growing_buffer_is_written_once_and_its_dropped_steps_are_deleted() {
     std::fs::write(&first[0], whole).unwrap();
     assert!(newest(results.path()).1.buffer == all[0..5]);
 
-    std::fs::remove_file(&second[1]).unwrap();
     let third = save(3, 1..6);
     assert!(newest(results.path()).1.buffer == all[1..6]);
     let left: Vec<_> = files::list(&folder).into_iter().filter(|path| layout::is_buffer(path)).collect();
     assert!(left.len() == third.len() && third[1] == second[1] && !first[0].exists());
+
+    std::fs::remove_file(&third[1]).unwrap();
+    save(4, 1..6);
+    assert!(newest(results.path()).1.buffer == all[1..6]);
 }

@@ -85,6 +85,11 @@ pub trait Algorithm: Debug + Send + Sync {
         self.buffer_size() as u64
     }
 
+    /// The most steps that should be played between two updates. Ranks sync several times as often.
+    fn longest_update_interval(&self) -> usize {
+        self.buffer_size()
+    }
+
     /// `save_replay_buffer`, or `None` if its buffer holds only what is yet to be learnt from, which is always saved.
     fn saves_replay_buffer(&self) -> Option<bool> {
         None

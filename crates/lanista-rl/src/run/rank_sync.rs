@@ -16,8 +16,8 @@ use crate::statistics::Aggregation;
 
 /// The longest that a rank plays on between two syncs, and so about the longest that the others wait for it.
 const ROUND: Duration = Duration::from_millis(50);
-/// An update takes in all that has been gathered, so a round brings no more than this share of a buffer.
-const ROUNDS_PER_BUFFER: usize = 8;
+/// An update takes in all that has been gathered, so a round brings no more than this share of an update's steps.
+const ROUNDS_PER_UPDATE: usize = 8;
 
 /// What one rank has to tell.
 #[derive(Serialize, Deserialize)]
@@ -35,8 +35,8 @@ impl Run {
         self.last_sync.elapsed() >= ROUND
             || self.slots.iter().flatten().any(|slot| {
                 let gathered = slot.reports.iter().map(steps).sum::<usize>() * ranks.count;
-                gathered * ROUNDS_PER_BUFFER
-                    >= self.behaviors[slot.key.behavior].settings().algorithm.buffer_size()
+                gathered * ROUNDS_PER_UPDATE
+                    >= self.behaviors[slot.key.behavior].settings().algorithm.longest_update_interval()
             })
     }
 

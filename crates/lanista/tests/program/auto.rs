@@ -3,7 +3,7 @@
 use lanista_experiment::config::Config;
 use lanista_rl::settings::Settings;
 
-use crate::{Project, SMALL, expect, output};
+use crate::{Project, expect, output};
 
 const FIXED: &str =
     "default_settings: {trainer_type: auto, max_steps: 1500, hyperparameters: {steps_per_update: 10}}";
@@ -14,7 +14,7 @@ fn settings_of(project: &Project, run: &str) -> Settings {
 
 #[test]
 fn with_no_file_a_new_run_gets_auto_and_one_that_it_cannot_take_gets_a_classic_trainer() {
-    let project = Project::new(SMALL);
+    let project = Project::new("default_settings: {max_steps: 100}");
     output(project.playing("learn config.yaml --run-id=classic", "line"), 0);
     let cases = [
         ("new", "", "line", "auto"),

@@ -96,6 +96,10 @@ impl Algorithm for Auto {
         WARM_UP as u64
     }
 
+    fn longest_update_interval(&self) -> usize {
+        WARM_UP
+    }
+
     fn saves_replay_buffer(&self) -> Option<bool> {
         Some(true)
     }
