@@ -71,7 +71,7 @@ impl Arena for Rescaled {
 fn the_units_of_rewards_and_observations_do_not_matter() {
     let trained = |reward: f32, observation: fn(f32) -> f32, seed: u64| {
         let game = Rescaled { line: Line::new(&[NUMBER], 1, 1), reward, observation };
-        let mut harness = Harness::fresh(&auto(3000), seed);
+        let mut harness = Harness::fresh(&auto(4000), seed);
         harness.train(Playground::new(seed).with(4, game), on_threads(2)).unwrap();
         let weights = harness.last_checkpoint().state.weights;
         (weights.only(&weights.under("actor")), harness.mean_of_last("Line", 30) / f64::from(reward))
