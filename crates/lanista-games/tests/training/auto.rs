@@ -1,13 +1,15 @@
 //! `trainer_type: auto`. Unless a test is about the pace, it fixes the gradient steps, so a seed decides its outcome.
 
 use lanista_games::{AgentSlot, Arena, Line, Outcome, Playground, Random};
+use lanista_rl::algorithms::{POLICY_LOSS, VALUE_LOSS};
 use lanista_rl::env::{Actions, BehaviorSpec, Record, Sampler, Sensor, SensorKind, Status, Step, Team};
+use lanista_rl::learner::Devices;
 use lanista_rl::run::{Criteria, Lesson, Measure, Parameter, RunOptions};
 use lanista_rl::settings::{
     AlgorithmSettings, Auto, Cloning, Curiosity, Memory, SelfPlay, Settings, TrainerType, VisualEncoder,
 };
 use lanista_rl::state::State;
-use lanista_rl::{Cause, Environment};
+use lanista_rl::{Cause, Device, Environment};
 
 use crate::games::Watched;
 use crate::harness::{Harness, act, is_finite, on_threads};
@@ -270,4 +272,21 @@ fn what_it_cannot_do_is_refused_by_name() {
     let state = |settings| State::new(Line::new(&[NUMBER], 1, 0).spec, settings, 1).unwrap();
     let refusal = state(auto(2000)).inherit(state(Settings::default()), false).unwrap_err();
     assert!(refusal.to_string().contains("trainer_type: ppo"), "{refusal}");
+}
+
+#[test]
+#[ignore = "needs a GPU, or a software one"]
+fn a_gpu_takes_the_steps_that_the_cpu_does() {
+    let summary_on = |devices: &[Device]| {
+        let mut harness = Harness::fresh(&Settings { summary_freq: 1300, ..auto(1400) }, 1);
+        let options = RunOptions { devices: Devices::Replicas(devices.into()), ..RunOptions::default() };
+        harness.train(Playground::new(1).with(4, Line::new(&[NUMBER], 1, 1)), options).unwrap();
+        [VALUE_LOSS, POLICY_LOSS].map(|tag| harness.log.summaries[0].get(tag).unwrap().mean())
+    };
+    let on_cpu = summary_on(&[Device::Cpu(0)]);
+    for devices in [&[Device::Gpu(0)][..], &[Device::Gpu(0), Device::Cpu(0)]] {
+        let losses = summary_on(devices);
+        let agree = on_cpu.iter().zip(losses).all(|(cpu, other)| (cpu - other).abs() < 0.02);
+        assert!(agree, "{on_cpu:?} {losses:?}");
+    }
 }

@@ -265,7 +265,10 @@ impl Behavior {
         let is_due = self.is_learning() && has_room && self.schedule.is_due();
         let Some(learner) = self.learner.as_mut().filter(|_| is_due) else { return Ok(()) };
         self.pending_updates.push_back(self.progress.inferences);
-        self.returns_since_update = Returns::default();
+        // Beside the game few episodes end between two updates, so there the returns are those since the last summary.
+        if !self.is_beside_game {
+            self.returns_since_update = Returns::default();
+        }
         self.progress.updates += 1;
         learner.update(UpdateRequest {
             step: self.progress.step,
@@ -280,6 +283,9 @@ impl Behavior {
             self.learner.as_ref().filter(|_| !self.settings().threaded && !self.is_beside_game)
         {
             while !learner.wait(Some(PATIENCE))? && !self.cancel.is_cancelled() {}
+        }
+        if self.is_beside_game {
+            self.returns_since_update = Returns::default();
         }
         Ok(std::mem::take(&mut *self.statistics.lock()))
     }

@@ -75,8 +75,8 @@ impl Algorithm for Auto {
         Arc::new(AutoNetworks::new(builder, policy, self))
     }
 
-    fn schedule(&self, counters: &Counters, _: &Sequences) -> Box<dyn UpdateSchedule> {
-        Box::new(FixedRatio::new(self, counters))
+    fn schedule(&self, counters: &Counters, buffer: &Sequences) -> Box<dyn UpdateSchedule> {
+        Box::new(FixedRatio::new(self, counters, buffer))
     }
 
     fn validate(&self, network: &Network) -> Result<(), BadSetting> {
