@@ -19,6 +19,14 @@ fn buffered_steps(state: &State) -> usize {
     state.buffer.iter().map(|experience| experience.trajectory.steps()).sum()
 }
 
+/// With continuous and discrete actions together, about one seed in eight settles for a wrong wall.
+#[track_caller]
+fn assert_most_seeds_solve(what: impl std::fmt::Debug, mean_return: impl Fn(u64) -> f64) {
+    let mut means = Vec::new();
+    let solved = (1..=5).map(mean_return).inspect(|&mean| means.push(mean)).filter(|&mean| mean > 0.85);
+    assert_eq!(solved.take(3).count(), 3, "{what:?}: {means:?}");
+}
+
 #[test]
 fn every_kind_of_sensor_and_action_is_learnt() {
     let grid = SensorKind::Image { height: 14, width: 16, channels: 2 };
@@ -34,10 +42,11 @@ fn every_kind_of_sensor_and_action_is_learnt() {
         goal,
     ];
     for line in lines {
-        let mut harness = Harness::fresh(&auto(4000), 1);
-        harness.train(Playground::new(1).with(4, line.clone()), on_threads(2)).unwrap();
-        let mean = harness.mean_of_last("Line", 30);
-        assert!(mean > 0.85, "{:?}: {mean}", line.spec);
+        assert_most_seeds_solve(&line.spec, |seed| {
+            let mut harness = Harness::fresh(&auto(4000), seed);
+            harness.train(Playground::new(seed).with(4, line.clone()), on_threads(2)).unwrap();
+            harness.mean_of_last("Line", 30)
+        });
     }
 }
 
@@ -80,10 +89,8 @@ fn the_units_of_rewards_and_observations_do_not_matter() {
     };
     // Powers of two change no rounding, so these give the very same weights.
     assert!(trained(2f32.powi(-20), |x| x, 1) == trained(2f32.powi(20), |x| x, 1));
-    // In any units, some seeds settle for a wrong wall.
     for observation in [(|x| x * 1e-4) as fn(f32) -> f32, |x| 1000.0 + x * 0.1] {
-        let means = [1, 2, 3, 4, 5].map(|seed| trained(1.0, observation, seed).1);
-        assert!(means.iter().filter(|&&mean| mean > 0.85).count() >= 3, "{means:?}");
+        assert_most_seeds_solve(observation(1.0), |seed| trained(1.0, observation, seed).1);
     }
 }
 
@@ -236,9 +243,11 @@ fn a_grown_game_plays_as_before_and_goes_on_learning() {
     let change = act(&after, &[vec![1.0], vec![0.7; 16]])[0] - act(&before, &[vec![1.0]])[0];
     assert!(change.abs() < 1e-5, "{change}");
 
-    let mut resumed = harness.resumed(&auto(7000));
-    resumed.train(Playground::new(1).with(4, grown), on_threads(2)).unwrap();
-    assert!(resumed.mean_of_last("Line", 30) > 0.85, "{}", resumed.mean_of_last("Line", 30));
+    assert_most_seeds_solve("grown", |seed| {
+        let mut resumed = harness.resumed(&auto(7000));
+        resumed.train(Playground::new(seed).with(4, grown.clone()), on_threads(2)).unwrap();
+        resumed.mean_of_last("Line", 30)
+    });
 }
 
 #[test]
