@@ -132,3 +132,20 @@ impl Mates {
             && self.observations.holds(spec, rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_return_stops_with_its_trajectory_and_bootstraps_unless_the_episode_ended() {
+        for (ending, discount) in
+            [(Status::Deciding, 0.25), (Status::Interrupted, 0.25), (Status::Ended, 0.0)]
+        {
+            let trajectory = Trajectory { rewards: vec![1.0, 2.0, 4.0], ending, ..Trajectory::default() };
+            assert_eq!(trajectory.n_step_return(0, 2, 0.5), [2.0, 0.25]);
+            assert_eq!(trajectory.n_step_return(1, 2, 0.5), [4.0, discount]);
+            assert_eq!(trajectory.n_step_return(1, 9, 0.5), [4.0, discount]);
+        }
+    }
+}

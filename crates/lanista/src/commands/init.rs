@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use lanista_rl::Environment;
 use lanista_rl::env::{BehaviorSpec, SensorKind, Step, Team};
+use lanista_rl::run::Sighting;
 use lanista_rl::settings::{TrainerType, VisualEncoder};
 use lanista_unity::Unity;
 
@@ -18,14 +19,14 @@ use crate::{Result, bail, files, game, stop};
 const QUIET: Duration = Duration::from_secs(2);
 
 const AUTO: &str = "trainer_type: auto # needs no hyperparameters
-max_steps: 2000000 # decisions over all agents; nothing depends on it, so stop with Ctrl-C once it plays well
+max_steps: 2000000 # decisions over all agents; learning does not depend on it, so stop with Ctrl-C once it plays well
 reward_signals:
   extrinsic:
     gamma: 0.99 # nearer to 1 for rewards that come late
 ";
 
 /// What the game has shown of a behaviour.
-struct Sighting {
+struct Watched {
     spec: BehaviorSpec,
     teams: BTreeSet<i32>,
     has_groups: bool,
@@ -40,14 +41,14 @@ pub fn run(flags: &Init) -> Result<String> {
     flags.game.apply(&mut config);
     stop::listen()?;
     let behaviors = watch(Unity::start(game::unity_options(&config, Some(&flags.game))?)?)?;
-    let teams: BTreeSet<&i32> = behaviors.values().flat_map(|sighting| &sighting.teams).collect();
+    let teams: BTreeSet<&i32> = behaviors.values().flat_map(|watched| &watched.teams).collect();
     let mut text = String::from(
         "# A place to start from. `lanista check` on this file lists every setting.\nbehaviors:\n",
     );
-    for (name, sighting) in &behaviors {
+    for (name, watched) in &behaviors {
         // JSON's quoting is also YAML's.
         text += &format!("  {}:\n", serde_json::to_string(name)?);
-        for line in settings(sighting, teams.len() > 1).lines() {
+        for line in settings(watched, teams.len() > 1).lines() {
             text += &format!("    {line}\n");
         }
     }
@@ -61,7 +62,7 @@ pub fn run(flags: &Init) -> Result<String> {
     ))
 }
 
-fn watch(mut unity: Unity) -> Result<BTreeMap<String, Sighting>> {
+fn watch(mut unity: Unity) -> Result<BTreeMap<String, Watched>> {
     let mut behaviors = BTreeMap::new();
     let mut step = Step::default();
     let mut last_news: Option<Instant> = None;
@@ -73,10 +74,10 @@ fn watch(mut unity: Unity) -> Result<BTreeMap<String, Sighting>> {
             last_news = Some(Instant::now());
         }
         for team in &mut step.teams {
-            let new = || Sighting { spec: (*team.spec).clone(), teams: BTreeSet::new(), has_groups: false };
-            let sighting = behaviors.entry(team.behavior.clone()).or_insert_with(new);
-            sighting.teams.insert(team.id);
-            sighting.has_groups |= team.records.iter().any(|record| record.group > 0);
+            let new = || Watched { spec: (*team.spec).clone(), teams: BTreeSet::new(), has_groups: false };
+            let watched = behaviors.entry(team.behavior.clone()).or_insert_with(new);
+            watched.teams.insert(team.id);
+            watched.has_groups |= Sighting::of(team).has_groups;
             team.actions = team.decisions().flat_map(|row| idle_action(team, row)).collect();
         }
         unity.act(&step)?;
@@ -98,7 +99,7 @@ fn idle_action(team: &Team, row: usize) -> impl Iterator<Item = f32> {
 }
 
 /// One behaviour's settings, with a comment on each that is worth changing.
-fn settings(Sighting { spec, teams, has_groups }: &Sighting, has_several_teams: bool) -> String {
+fn settings(Watched { spec, teams, has_groups }: &Watched, has_several_teams: bool) -> String {
     let mut text = String::new();
     let mut vector_len = 0;
     let mut image_sides = Vec::new();
@@ -112,7 +113,7 @@ fn settings(Sighting { spec, teams, has_groups }: &Sighting, has_several_teams: 
     }
     text += &format!("# {}, on teams {teams:?}\n", spec.actions);
 
-    let (trainer_type, _) = trainer_for(spec, lanista_rl::run::Sighting { has_groups: *has_groups });
+    let (trainer_type, _) = trainer_for(spec, Sighting { has_groups: *has_groups });
     if trainer_type == TrainerType::Auto && !has_several_teams {
         return text + AUTO;
     }
