@@ -41,8 +41,7 @@ class Twin:
             x = F.leaky_relu(F.conv2d(x, weight, self.w[f"{conv}/bias"], stride=weight.shape[-1] // 2))
         return layer_norm(self.linear(f"{name}/dense", x.flatten(1))).relu()
 
-    def entities(self, network, name, x, others):
-        present = x.square().sum(2) >= 0.01
+    def entities(self, network, name, x, present, others):
         own = F.silu(self.linear(f"{network}/own", others))[:, None].expand(-1, x.shape[1], -1)
         x = layer_norm(F.silu(self.linear(f"{name}/embedding", torch.cat([own, x], 2))))
         q, k, v = (
@@ -57,13 +56,15 @@ class Twin:
         parts = []
         for index, ((kind, _), x) in enumerate(zip(self.sensors, observations)):
             name = f"{network}/sensor/{index}"
+            mean, deviation = (self.w[f"normalizer/sensor/{index}/{part}"] for part in ("mean", "deviation"))
+            scaled = (x - mean) / deviation
             if kind == "vector":
-                mean, deviation = (self.w[f"normalizer/sensor/{index}/{part}"] for part in ("mean", "deviation"))
-                parts.append(((x - mean) / deviation).clamp(-5, 5))
+                parts.append(scaled.clamp(-5, 5))
             elif kind == "image":
-                parts.append(self.image(name, x))
+                parts.append(self.image(name, scaled))
             else:
-                parts.append(self.entities(network, name, x, torch.cat(parts, 1)))
+                present = x.square().sum(2) >= 0.01
+                parts.append(self.entities(network, name, scaled.clamp(-5, 5), present, torch.cat(parts, 1)))
         return torch.cat(parts, 1)
 
     def policy(self, features, allowed):
@@ -163,13 +164,13 @@ def as_batch(trajectories, lookahead):
 
 
 def largest_return(trajectories):
-    """All are one agent's, so the sum runs on wherever an episode does."""
+    """All are one agent's, so the sum runs on unless an episode ends by itself."""
     peak = total = 0
     for played in trajectories:
         for reward in played["rewards"]:
             total = GAMMA * total + reward
             peak = max(peak, abs(total))
-        total *= played["ending"] == "Deciding"
+        total *= played["ending"] != "Ended"
     return peak
 
 

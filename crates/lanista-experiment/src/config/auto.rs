@@ -2,7 +2,7 @@
 
 use lanista_rl::env::BehaviorSpec;
 use lanista_rl::run::Sighting;
-use lanista_rl::settings::{BadSetting, Extrinsic, Network, RewardSignals, Settings, TrainerType};
+use lanista_rl::settings::{Auto, BadSetting, Extrinsic, Network, RewardSignals, Settings, TrainerType};
 use serde_json::{Value, json};
 
 use super::problem::{Problem, Warnings};
@@ -74,6 +74,7 @@ pub(super) fn prepare(name: &str, behavior: &mut Node, warnings: &Warnings) -> R
     if behavior.get("summary_freq").is_none() {
         behavior.set("summary_freq", Node::text(behavior.line, &defaults.summary_freq.to_string()));
     }
+    fill_in_gamma(behavior);
     let Some(written) = behavior.get("network_settings") else { return Ok(()) };
     // Any other mistake there is reported when the whole behaviour is read.
     let Ok(network) = read::<Network>("network_settings", written, warnings) else { return Ok(()) };
@@ -86,6 +87,19 @@ pub(super) fn prepare(name: &str, behavior: &mut Node, warnings: &Warnings) -> R
         }
     }
     Ok(())
+}
+
+fn fill_in_gamma(behavior: &mut Node) {
+    let line = behavior.line;
+    if behavior.get("reward_signals").is_none() {
+        behavior.set("reward_signals", Node::map(line, [("extrinsic", Node::null(line))]));
+    }
+    let signals = behavior.get_mut("reward_signals").and_then(Node::entries_mut);
+    if let Some(extrinsic) = signals.and_then(|signals| signals.get_mut("extrinsic"))
+        && extrinsic.get("gamma").is_none()
+    {
+        extrinsic.set("gamma", Node::text(line, &Auto::GAMMA.to_string()));
+    }
 }
 
 /// Keeps what describes the game and the run. What `auto` cannot do stays too, to be refused.

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use lanista_rl::run::{CheckpointSink, Timings};
-use lanista_rl::settings::TrainerType;
+use lanista_rl::settings::{AlgorithmSettings, Settings, TrainerType};
 use lanista_rl::state::{CheckpointReason, RunProgress, State};
 use lanista_rl::statistics::Statistics;
 use lanista_unity::Package;
@@ -21,6 +21,13 @@ use super::store;
 use crate::config::Config;
 use crate::restore::{self, Choice, Earlier};
 use crate::{Error, Result, bail, files, lock};
+
+/// What a behaviour starts from.
+struct Source {
+    checkpoint: PathBuf,
+    /// Whether it takes more than the weights.
+    is_resumed: bool,
+}
 
 /// The results folder of a run. It changes no stored file until a behaviour has trained a step.
 pub struct History {
@@ -105,12 +112,13 @@ impl History {
         &self.logs
     }
 
-    /// The trainer of the checkpoint that a behaviour starts from, if it has one. Any `.pt` file counts as PPO's.
-    pub(crate) fn earlier_trainer(&self, behavior: &str) -> Option<TrainerType> {
-        let path = self.earlier.checkpoint_of(behavior)?;
-        let path = self.run.as_deref().map_or(path.to_owned(), |run| lock(run).as_it_was(path));
-        let header = super::checkpoint::read_header(&path).ok();
-        Some(header.and_then(|header| header.settings.algorithm.trainer_type()).unwrap_or(TrainerType::Ppo))
+    /// The algorithm of the checkpoint that a behaviour starts from, if it has one. Any `.pt` file counts as PPO's.
+    pub(crate) fn earlier_algorithm(&self, behavior: &str, settings: &Settings) -> Option<AlgorithmSettings> {
+        let run = self.run.as_deref().map(lock);
+        // A checkpoint that cannot be found or read is reported when the behaviour begins.
+        let source = self.source(run.as_deref(), behavior, settings).ok()??;
+        let header = super::checkpoint::read_header(&source.checkpoint);
+        Some(header.map_or(TrainerType::Ppo.defaults(), |header| header.settings.algorithm))
     }
 
     /// Gives a behaviour's fresh `state` what it starts from, and returns what stores its checkpoints. That is `None`
@@ -194,36 +202,45 @@ impl History {
     fn restore(&self, behavior: &str, state: &mut State) -> Result<Option<PathBuf>> {
         // While this is held, no other behaviour can set anything aside.
         let run = self.run.as_deref().map(lock);
-        let name = file_name_for(behavior)?;
-        let folder = run.as_ref().map_or(self.path.as_path(), |run| run.path()).join(&name);
-        let earlier = self.earlier.checkpoint_of(behavior);
-        let resumed = if run.as_ref().is_some_and(|run| run.has_admitted(&name)) {
-            restore::choose(&folder, &Choice::Newest)?
-        } else {
-            earlier.filter(|_| self.config.checkpoint_settings.resume).map(Path::to_owned)
-        };
-        if let Some(path) = &resumed {
-            tracing::info!("Resuming from {}.", folder.display());
-            restore::inherit(state, path, true)?;
-            self.earlier.complete(behavior, path, state);
-            tracing::info!("Resuming training from step {}.", state.progress.step);
-            tracing::info!("The checkpoint in use is {}.", path.display());
-            return Ok(resumed);
-        }
-
-        let as_it_was = |path: &Path| run.as_ref().map_or(path.to_owned(), |run| run.as_it_was(path));
-        let results = &self.config.checkpoint_settings.results_dir;
-        let given =
-            restore::init_path(&state.model.settings, behavior, results, &self.earlier.run, as_it_was)?;
-        match given.or(earlier.map(as_it_was)) {
-            Some(path) => {
-                tracing::info!("Initializing from {}.", path.display());
-                restore::inherit(state, &path, false)?;
+        let folder = self.folder_of(run.as_deref(), behavior)?;
+        match self.source(run.as_deref(), behavior, &state.model.settings)? {
+            Some(Source { checkpoint, is_resumed: true }) => {
+                tracing::info!("Resuming from {}.", folder.display());
+                restore::inherit(state, &checkpoint, true)?;
+                self.earlier.complete(behavior, &checkpoint, state);
+                tracing::info!("Resuming training from step {}.", state.progress.step);
+                tracing::info!("The checkpoint in use is {}.", checkpoint.display());
+                return Ok(Some(checkpoint));
+            }
+            Some(Source { checkpoint, .. }) => {
+                tracing::info!("Initializing from {}.", checkpoint.display());
+                restore::inherit(state, &checkpoint, false)?;
                 tracing::info!("Starting training from step 0 and saving to {}.", folder.display());
             }
             None => restore::explain_fresh_start(&self.config, &self.earlier, behavior)?,
         }
         Ok(None)
+    }
+
+    fn source(&self, run: Option<&RunFolder>, behavior: &str, settings: &Settings) -> Result<Option<Source>> {
+        let name = file_name_for(behavior)?;
+        let earlier = self.earlier.checkpoint_of(behavior);
+        let resumed = if run.is_some_and(|run| run.has_admitted(&name)) {
+            restore::choose(&self.folder_of(run, behavior)?, &Choice::Newest)?
+        } else {
+            earlier.filter(|_| self.config.checkpoint_settings.resume).map(Path::to_owned)
+        };
+        if let Some(checkpoint) = resumed {
+            return Ok(Some(Source { checkpoint, is_resumed: true }));
+        }
+        let as_it_was = |path: &Path| run.map_or(path.to_owned(), |run| run.as_it_was(path));
+        let results = &self.config.checkpoint_settings.results_dir;
+        let given = restore::init_path(settings, behavior, results, &self.earlier.run, as_it_was)?;
+        Ok(given.or(earlier.map(as_it_was)).map(|checkpoint| Source { checkpoint, is_resumed: false }))
+    }
+
+    fn folder_of(&self, run: Option<&RunFolder>, behavior: &str) -> Result<PathBuf> {
+        Ok(run.map_or(self.path.as_path(), |run| run.path()).join(file_name_for(behavior)?))
     }
 }
 

@@ -6,9 +6,11 @@ use lanista_rl::Cause;
 use lanista_rl::buffers::Recordings;
 use lanista_rl::env::BehaviorSpec;
 use lanista_rl::run::{BehaviorBuilder, BehaviorSetup, Sighting};
-use lanista_rl::settings::Settings;
+use lanista_rl::settings::{AlgorithmSettings, Settings};
 use lanista_rl::state::State;
 use lanista_unity::Package;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::Experiment;
 use crate::results::History;
@@ -26,14 +28,41 @@ pub struct Builder<'b> {
 impl Builder<'_> {
     fn settings(&self, behavior: &str, spec: &BehaviorSpec, sighting: Sighting) -> Result<Settings, Cause> {
         let config = &self.experiment.config;
-        if !config.is_unwritten(behavior) {
-            return Ok(config.settings_for(behavior)?);
+        let mut settings = if config.is_unwritten(behavior) {
+            let earlier =
+                self.of_earlier(behavior, &Settings::default(), |earlier| earlier.trainer_type())?;
+            config.unwritten_settings(behavior, spec, sighting, earlier)
+        } else {
+            config.settings_for(behavior)?
+        };
+        if let AlgorithmSettings::Auto(mut auto) = settings.algorithm.clone() {
+            // Critics that have learnt keep their width on any machine.
+            let earlier = self.of_earlier(behavior, &settings, |earlier| match earlier {
+                AlgorithmSettings::Auto(earlier) => Some(earlier.critic_units()),
+                _ => None,
+            })?;
+            auto.critic_units = auto.critic_units.or(earlier);
+            // Ranks must all choose alike, whatever their machines are.
+            let cores = if self.experiment.ranks.is_some() { 0 } else { self.experiment.threads };
+            auto.fit_width(sighting.agents * usize::from(config.env_settings.num_envs), cores);
+            settings.algorithm = AlgorithmSettings::Auto(auto);
         }
-        let mut earlier = self.history.and_then(|history| history.borrow().earlier_trainer(behavior));
-        if let Some(ranks) = &self.experiment.ranks {
-            earlier = ranks.of_first("earlier trainer", || earlier)?;
+        Ok(settings)
+    }
+
+    /// Something about the algorithm of the checkpoint that a behaviour starts from, which only the first rank can read.
+    fn of_earlier<T: Serialize + DeserializeOwned>(
+        &self,
+        behavior: &str,
+        settings: &Settings,
+        part: impl FnOnce(AlgorithmSettings) -> Option<T>,
+    ) -> Result<Option<T>, Cause> {
+        let earlier = self.history.and_then(|history| history.borrow().earlier_algorithm(behavior, settings));
+        let own = earlier.and_then(part);
+        match &self.experiment.ranks {
+            Some(ranks) => Ok(ranks.of_first("earlier algorithm", || own)?),
+            None => Ok(own),
         }
-        Ok(config.unwritten_settings(behavior, spec, sighting, earlier))
     }
 }
 

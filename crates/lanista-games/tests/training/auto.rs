@@ -15,6 +15,9 @@ use crate::games::Watched;
 use crate::harness::{Harness, act, is_finite, on_threads};
 use crate::presets::{NUMBER, auto};
 
+const GRID: SensorKind = SensorKind::Image { height: 14, width: 16, channels: 2 };
+const ENTITIES: SensorKind = SensorKind::Entities { capacity: 3, features: 2 };
+
 fn buffered_steps(state: &State) -> usize {
     state.buffer.iter().map(|experience| experience.trajectory.steps()).sum()
 }
@@ -29,16 +32,14 @@ fn assert_most_seeds_solve(what: impl std::fmt::Debug, mean_return: impl Fn(u64)
 
 #[test]
 fn every_kind_of_sensor_and_action_is_learnt() {
-    let grid = SensorKind::Image { height: 14, width: 16, channels: 2 };
-    let entities = SensorKind::Entities { capacity: 3, features: 2 };
     let mut goal = Line::new(&[NUMBER], 0, 1);
     goal.spec.sensors[0].goal = true;
     let lines = [
         Line::new(&[NUMBER], 2, 0),
         Line::new(&[NUMBER], 0, 2),
         Line::new(&[NUMBER], 1, 1),
-        Line::new(&[grid], 0, 1),
-        Line::new(&[entities], 1, 0),
+        Line::new(&[GRID], 0, 1),
+        Line::new(&[ENTITIES], 1, 0),
         goal,
     ];
     for line in lines {
@@ -69,7 +70,7 @@ impl Arena for Rescaled {
 
     fn observe(&self, agent: usize, sensor: usize, values: &mut [f32]) {
         self.line.observe(agent, sensor, values);
-        values[0] = (self.observation)(values[0]);
+        values.fill((self.observation)(values[0]));
     }
 
     fn act(&mut self, agent: usize, action: &[f32]) -> Outcome {
@@ -91,6 +92,19 @@ fn the_units_of_rewards_and_observations_do_not_matter() {
     assert!(trained(2f32.powi(-20), |x| x, 1) == trained(2f32.powi(20), |x| x, 1));
     for observation in [(|x| x * 1e-4) as fn(f32) -> f32, |x| 1000.0 + x * 0.1] {
         assert_most_seeds_solve(observation(1.0), |seed| trained(1.0, observation, seed).1);
+    }
+}
+
+#[test]
+fn the_units_of_grids_and_entities_do_not_matter() {
+    for sensor in [GRID, ENTITIES] {
+        assert_most_seeds_solve(sensor, |seed| {
+            let game =
+                Rescaled { line: Line::new(&[sensor], 0, 1), reward: 1.0, observation: |x| 1000.0 + x * 0.1 };
+            let mut harness = Harness::fresh(&auto(3000), seed);
+            harness.train(Playground::new(seed).with(4, game), on_threads(2)).unwrap();
+            harness.mean_of_last("Line", 30)
+        });
     }
 }
 
@@ -198,7 +212,7 @@ fn steps_of_other_lessons_are_not_replayed() {
 fn the_buffer_keeps_its_newest_steps() {
     let mut settings = auto(3000);
     settings.algorithm =
-        AlgorithmSettings::Auto(Auto { buffer_size: 1500, steps_per_update: Some(1e6), max_cores: None });
+        AlgorithmSettings::Auto(Auto { buffer_size: 1500, steps_per_update: Some(1e6), ..Auto::default() });
     let mut harness = Harness::fresh(&settings, 1);
     harness.train(Bandit::default(), on_threads(1)).unwrap();
     let buffer = harness.last_checkpoint().state.buffer;

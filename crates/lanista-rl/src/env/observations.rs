@@ -1,5 +1,6 @@
 //! Compact storage for rows of observations.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use lanista_graph::Buffer;
@@ -200,9 +201,13 @@ impl Column {
         }
     }
 
-    /// The rows of a vector sensor.
-    pub(crate) fn vectors(&self, rows: Range<usize>) -> &[f32] {
-        if let ColumnData::Floats(values) = &self.data { &values[self.range(rows)] } else { &[] }
+    /// The rows' numbers, without any padding.
+    pub(crate) fn numbers(&self, rows: Range<usize>) -> Cow<'_, [f32]> {
+        let range = self.range(rows);
+        match &self.data {
+            ColumnData::Floats(values) | ColumnData::Entities { values, .. } => values[range].into(),
+            ColumnData::Bytes(bytes) => bytes[range].iter().map(|&byte| from_byte(byte)).collect(),
+        }
     }
 
     pub(crate) fn entity_count(&self, row: usize) -> usize {

@@ -144,8 +144,10 @@ impl Encoder {
             match encoder {
                 SensorEncoder::Vector if x.width() == 0 => {}
                 SensorEncoder::Vector => encodings.push(scaled(index, x)),
-                SensorEncoder::Image(visual) => encodings.push(visual.forward(x)),
-                SensorEncoder::Entities(embedding) => lists.push((embedding, x)),
+                SensorEncoder::Image(visual) => encodings.push(visual.forward(scaled(index, x))),
+                SensorEncoder::Entities(embedding) => {
+                    lists.push(EntityList { embedding, raw: x, scaled: scaled(index, x) });
+                }
             }
         }
         let goal = |(number, &at): (usize, &usize)| match (&observations.goals, self.parts[at].0) {
@@ -168,21 +170,29 @@ impl Encoder {
     }
 }
 
+/// The entities of one sensor. Only their raw values show which are padding.
+#[derive(Clone, Copy)]
+struct EntityList<'e, 'g> {
+    embedding: &'e Linear,
+    raw: Value<'g>,
+    scaled: Value<'g>,
+}
+
 /// Each entity, with the agent's own embedding in front of it.
-fn embed<'g>(layer: &Linear, own: Option<Value<'g>>, entities: Value<'g>) -> Value<'g> {
-    let axis = entities.shape().len() - 1;
-    layer.forward(own.map_or(entities, |own| Value::concat(&[own, entities], axis))).swish()
+fn embed<'g>(list: EntityList<'_, 'g>, own: Option<Value<'g>>) -> Value<'g> {
+    let axis = list.scaled.shape().len() - 1;
+    list.embedding.forward(own.map_or(list.scaled, |own| Value::concat(&[own, list.scaled], axis))).swish()
 }
 
 fn attend_packed<'g>(
     attention: &Attention,
     packing: &Packing<'g>,
     own: Option<Value<'g>>,
-    lists: &[(&Linear, Value<'g>)],
+    lists: &[EntityList<'_, 'g>],
 ) -> Value<'g> {
-    let per_sensor = lists.iter().zip(&packing.positions).map(|(&(layer, entities), &positions)| {
+    let per_sensor = lists.iter().zip(&packing.positions).map(|(&list, &positions)| {
         let own = own.map(|own| own.gather_rows(packing.owners.gather_rows(positions)));
-        let embedded = embed(layer, own, entities);
+        let embedded = embed(list, own);
         if lists.len() == 1 { embedded } else { embedded.scatter_rows(positions, packing.owners.rows()) }
     });
     let joint = per_sensor.reduce(|all, more| all + more).expect("packing implies an entity sensor");
@@ -193,16 +203,16 @@ fn attend_padded<'g>(
     attention: &Attention,
     observations: &ObservationBatch<'g>,
     own: Option<Value<'g>>,
-    lists: &[(&Linear, Value<'g>)],
+    lists: &[EntityList<'_, 'g>],
 ) -> Value<'g> {
     let mut embedded = Vec::new();
     let mut padding = Vec::new();
-    for &(layer, entities) in lists {
-        padding.push(entities.square().sum(2).flatten().less(entities.graph().scalar(PADDING_BELOW)));
+    for &list in lists {
+        padding.push(list.raw.square().sum(2).flatten().less(list.raw.graph().scalar(PADDING_BELOW)));
         // Copies, since Barracuda cannot expand along an axis next to the batch.
-        let capacity = entities.shape()[1].factor;
+        let capacity = list.raw.shape()[1].factor;
         let own = own.map(|own| own.reshape(Shape::rows(observations.rows, &[1, own.width()])));
-        embedded.push(embed(layer, own.map(|own| Value::concat(&vec![own; capacity], 1)), entities));
+        embedded.push(embed(list, own.map(|own| Value::concat(&vec![own; capacity], 1))));
     }
     attention.pool_padded(Value::concat(&embedded, 1), Value::concat(&padding, 1))
 }

@@ -157,15 +157,15 @@ impl SensorFeed {
 
     /// The position of a row's goal, which is added if it is not found.
     fn find_goal(&self, distinct: &mut [Buffer], observations: &Observations, row: usize) -> usize {
-        let own = || self.goals.iter().map(|&sensor| observations.columns[sensor].vectors(row..row + 1));
+        let own = || self.goals.iter().map(|&sensor| observations.columns[sensor].numbers(row..row + 1));
         let count = distinct[0].len() / self.kinds[self.goals[0]].count();
         let is_same =
-            |&at: &usize| own().zip(&*distinct).all(|(own, all)| all[at * own.len()..].starts_with(own));
+            |&at: &usize| own().zip(&*distinct).all(|(own, all)| all[at * own.len()..].starts_with(&own));
         if let Some(found) = (0..count).rev().take(GOALS_SEARCHED).find(is_same) {
             return found;
         }
         for (all, own) in distinct.iter_mut().zip(own()) {
-            all.extend_from_slice(own);
+            all.extend_from_slice(&own);
         }
         count
     }

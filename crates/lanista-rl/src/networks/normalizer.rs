@@ -1,6 +1,6 @@
-//! Standardises vector observations by their running mean and variance.
+//! Standardises observations by their running mean and variance.
 
-use lanista_graph::{Param, Scope, Value, Weights};
+use lanista_graph::{Param, Scope, Shape, Value, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Architecture;
@@ -11,7 +11,7 @@ const CLIP: f32 = 5.0;
 /// A smaller deviation, relative to the mean, is taken for rounding and is not magnified further.
 const RESOLUTION: f64 = 2e-6;
 
-/// What is known of one element of a vector sensor.
+/// What is known of one element of a vector, one feature of entities, or all the cells of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moment {
     /// How many samples there have been.
@@ -46,29 +46,39 @@ impl Moment {
     }
 }
 
-/// The moments of each sensor's elements. Sensors that are not vectors have none.
+/// How many moments a sensor has, if it is standardised at all.
+fn moment_count(kind: SensorKind, architecture: Architecture) -> Option<usize> {
+    match (kind, architecture) {
+        (SensorKind::Vector { len }, _) => Some(len),
+        (_, Architecture::MlAgents) => None,
+        (SensorKind::Entities { features, .. }, Architecture::Normalized) => Some(features),
+        // By its own deviation, a channel that is rarely lit would drown the others.
+        (SensorKind::Image { .. }, Architecture::Normalized) => Some(1),
+    }
+}
+
+/// The moments of each sensor. One that is not standardised has none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Moments(pub Vec<Vec<Moment>>);
 
 impl Moments {
     /// Before any observation.
-    pub fn new(spec: &BehaviorSpec) -> Moments {
-        let len = |kind| if let SensorKind::Vector { len } = kind { len } else { 0 };
+    pub fn new(spec: &BehaviorSpec, architecture: Architecture) -> Moments {
+        let len = |kind| moment_count(kind, architecture).unwrap_or(0);
         Moments(spec.sensors.iter().map(|sensor| vec![Moment::default(); len(sensor.kind)]).collect())
     }
 
     /// Adds the first `rows` of `observations`, by Chan's formula for merging two samples.
     pub(crate) fn add(&mut self, observations: &Observations, rows: usize) {
-        let added = rows as f64;
-        for (moments, column) in self.0.iter_mut().zip(&observations.columns) {
-            if moments.is_empty() || rows == 0 {
-                continue;
-            }
-            // Distances from the first row are small even where the values are not, so nothing cancels.
-            let origins = column.vectors(0..1);
+        let columns = self.0.iter_mut().zip(&observations.columns);
+        for (moments, column) in columns.filter(|(moments, _)| !moments.is_empty()) {
+            let values = column.numbers(0..rows);
+            // Distances from the first sample are small even where the values are not, so nothing cancels.
+            let Some(origins) = values.get(..moments.len()) else { continue };
+            let added = (values.len() / moments.len()) as f64;
             let mut sums = vec![0.0; moments.len()];
             let mut squares = vec![0.0; moments.len()];
-            for row in column.vectors(0..rows).chunks_exact(moments.len()) {
+            for row in values.chunks_exact(moments.len()) {
                 for (((sum, square), &x), &origin) in sums.iter_mut().zip(&mut squares).zip(row).zip(origins)
                 {
                     let distance = f64::from(x) - f64::from(origin);
@@ -97,6 +107,7 @@ pub struct Normalizer {
 #[derive(Clone, Debug)]
 struct Scale {
     sensor: usize,
+    is_image: bool,
     mean: Param,
     deviation: Param,
 }
@@ -105,16 +116,17 @@ impl Normalizer {
     pub(crate) fn new(scope: &mut Scope<'_>, spec: &BehaviorSpec, architecture: Architecture) -> Normalizer {
         let mut scales = Vec::new();
         for (index, sensor) in spec.sensors.iter().enumerate() {
-            let SensorKind::Vector { len } = sensor.kind else { continue };
+            let Some(len) = moment_count(sensor.kind, architecture) else { continue };
             let mut scope = scope.at(format_args!("normalizer/sensor/{index}"));
             let mean = scope.state("mean", &[len], 0.0);
             let deviation = scope.state("deviation", &[len], 1.0);
-            scales.push(Scale { sensor: index, mean, deviation });
+            let is_image = matches!(sensor.kind, SensorKind::Image { .. });
+            scales.push(Scale { sensor: index, is_image, mean, deviation });
         }
         Normalizer { scales, architecture }
     }
 
-    /// Each vector sensor's mean and standard deviation.
+    /// Each standardised sensor's mean and standard deviation.
     pub fn params(&self) -> Vec<Param> {
         self.scales.iter().flat_map(|scale| [scale.mean.clone(), scale.deviation.clone()]).collect()
     }
@@ -135,7 +147,12 @@ impl Normalizer {
 
     pub(crate) fn apply<'g>(&self, sensor: usize, x: Value<'g>) -> Value<'g> {
         let Some(scale) = self.scales.iter().find(|scale| scale.sensor == sensor) else { return x };
-        ((x - x.graph().param(&scale.mean)) / x.graph().param(&scale.deviation)).clip(-CLIP, CLIP)
+        let [mean, deviation] = [&scale.mean, &scale.deviation].map(|param| x.graph().param(param));
+        if scale.is_image {
+            // The few lit cells of a grid lie far out, so clipping would make them all alike.
+            return (x - mean.reshape(Shape::default())) / deviation.reshape(Shape::default());
+        }
+        ((x - mean) / deviation).clip(-CLIP, CLIP)
     }
 }
 
@@ -179,7 +196,8 @@ mod tests {
         let spec = BehaviorSpec { sensors, actions: Default::default() };
         let mut weights = Weights::default();
         let normalizer = Normalizer::new(&mut weights.scope(0), &spec, Architecture::MlAgents);
-        let mut running = RunningNormalizer::new(&normalizer, Moments::new(&spec), &weights);
+        let mut running =
+            RunningNormalizer::new(&normalizer, Moments::new(&spec, Architecture::MlAgents), &weights);
         let mut signs = [1.0, -1.0].into_iter().cycle();
         for rows in [1, 7, 0, 91, 1] {
             let mut observations = Observations::new(&spec);
@@ -192,5 +210,24 @@ mod tests {
         let values = |param: &Param| running.scales().get(param).values().to_vec();
         assert_eq!(values(&normalizer.scales[0].mean), [1800.0, 0.1]);
         assert_eq!(values(&normalizer.scales[0].deviation), [1.0, (1.0f64 / 101.0).sqrt() as f32]);
+    }
+
+    #[test]
+    fn real_entities_are_measured_by_feature_and_images_as_a_whole() {
+        let entities = SensorKind::Entities { capacity: 2, features: 2 };
+        let image = SensorKind::Image { height: 1, width: 1, channels: 2 };
+        let spec =
+            BehaviorSpec { sensors: [entities, image].map(Sensor::new).into(), actions: Default::default() };
+        let mut moments = Moments::new(&spec, Architecture::Normalized);
+        for list in [[0.0; 4], [1.0, 30.0, 0.0, 0.0], [2.0, 30.0, 6.0, 30.0]] {
+            let mut observations = Observations::new(&spec);
+            observations.columns[0].push(&list).unwrap();
+            observations.columns[1].push_bytes(&[0, 255]).unwrap();
+            moments.add(&observations, 1);
+        }
+        let moment = |count, mean, spread| Moment { count, mean, spread };
+        assert_eq!(moments.0[0], [moment(3.0, 3.0, 15.0), moment(3.0, 30.0, 1.0)]);
+        assert_eq!(moments.0[1], [moment(6.0, 0.5, 2.5)]);
+        assert!(Moments::new(&spec, Architecture::MlAgents).0.iter().all(Vec::is_empty));
     }
 }

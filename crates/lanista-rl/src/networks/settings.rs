@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::validation::{BadSetting, require, within};
 
-const MAX_WIDTH: usize = 16_384;
+pub(crate) const MAX_WIDTH: usize = 16_384;
 const MAX_LAYERS: usize = 256;
 
 crate::settings!(

@@ -9,8 +9,8 @@ use super::settings;
 use crate::buffers::{Batch, DemonstrationBuffer, Output};
 use crate::env::{BehaviorSpec, Status};
 use crate::networks::{
-    Blueprint, EntityLayout, ModelBuilder, Moments, Normalizer, ObservationBatch, Part, RecurrentState,
-    Trunk, flat_actions,
+    Architecture, Blueprint, EntityLayout, ModelBuilder, Moments, Normalizer, ObservationBatch, Part,
+    RecurrentState, Trunk, flat_actions,
 };
 
 const EPSILON: f32 = 1e-7;
@@ -76,7 +76,7 @@ impl Gail {
     }
 
     pub fn normalize_by(&self, spec: &BehaviorSpec, recorded: &DemonstrationBuffer, weights: &mut Weights) {
-        let mut moments = Moments::new(spec);
+        let mut moments = Moments::new(spec, Architecture::MlAgents);
         for experience in recorded.sequences().experiences() {
             moments.add(&experience.trajectory.observations, experience.trajectory.steps());
         }

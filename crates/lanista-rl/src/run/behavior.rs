@@ -160,6 +160,8 @@ impl Behavior {
             let resources = &Resources {
                 engine: if is_beside_game { background.clone() } else { resources.engine.clone() },
                 is_background: is_beside_game,
+                // Such a learner keeps two cores busy.
+                first_core: resources.first_core * if is_beside_game { 2 } else { 1 },
                 threads: resources.threads.min(pacing.max_cores.unwrap_or(usize::MAX)),
                 ..resources.clone()
             };

@@ -35,12 +35,19 @@ pub trait BehaviorBuilder {
 pub struct Sighting {
     /// Whether any of its agents is in a group.
     pub has_groups: bool,
+    /// How many agents one player has.
+    pub agents: usize,
 }
 
 impl Sighting {
     /// What a team's records show.
     pub fn of(team: &Team) -> Sighting {
-        Sighting { has_groups: team.records.iter().any(|record| record.group > 0) }
+        let players = || team.decisions().map(|row| team.records[row].agent.player);
+        let first_player = players().next();
+        Sighting {
+            has_groups: team.records.iter().any(|record| record.group > 0),
+            agents: players().filter(|&player| Some(player) == first_player).count(),
+        }
     }
 }
 

@@ -125,7 +125,7 @@ impl State {
         Ok(State {
             model: Arc::new(model),
             weights,
-            moments: Moments::new(&spec),
+            moments: Moments::new(&spec, settings.algorithm.architecture()),
             progress: Progress { seed, ..Progress::default() },
             snapshots: Vec::new(),
             buffer: Vec::new(),

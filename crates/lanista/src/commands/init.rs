@@ -20,9 +20,7 @@ const QUIET: Duration = Duration::from_secs(2);
 
 const AUTO: &str = "trainer_type: auto # needs no hyperparameters
 max_steps: 2000000 # decisions over all agents; learning does not depend on it, so stop with Ctrl-C once it plays well
-reward_signals:
-  extrinsic:
-    gamma: 0.99 # nearer to 1 for rewards that come late
+# reward_signals: {extrinsic: {gamma: 0.999}} # if rewards come many hundreds of decisions late
 ";
 
 /// What the game has shown of a behaviour.
@@ -113,7 +111,7 @@ fn settings(Watched { spec, teams, has_groups }: &Watched, has_several_teams: bo
     }
     text += &format!("# {}, on teams {teams:?}\n", spec.actions);
 
-    let (trainer_type, _) = trainer_for(spec, Sighting { has_groups: *has_groups });
+    let (trainer_type, _) = trainer_for(spec, Sighting { has_groups: *has_groups, ..Sighting::default() });
     if trainer_type == TrainerType::Auto && !has_several_teams {
         return text + AUTO;
     }

@@ -1,7 +1,7 @@
 //! The ways to `trainer_type: auto`: by file, by flag, and with no file.
 
 use lanista_experiment::config::Config;
-use lanista_rl::settings::Settings;
+use lanista_rl::settings::{Settings, TrainerType};
 
 use crate::{Project, expect, output};
 
@@ -46,7 +46,8 @@ fn the_flag_keeps_what_describes_the_game_and_names_the_rest() {
     assert_eq!((settings.algorithm.name(), settings.max_steps), ("auto", 1200));
     assert_eq!(settings.reward_signals.extrinsic.as_ref().unwrap().gamma, 0.9);
     let stored = Config::load(Some(&project.path("results/ppo/configuration.yaml"))).unwrap();
-    assert_eq!(stored.settings_for("Line").unwrap(), settings);
+    let algorithm = TrainerType::Auto.defaults();
+    assert_eq!(stored.settings_for("Line").unwrap(), Settings { algorithm, ..settings });
 
     let before = project.files("results/ppo/Line");
     expect(project.playing("learn config.yaml --resume", "line"), 1, "trained with trainer_type: auto");
@@ -72,6 +73,44 @@ fn a_file_cannot_set_what_auto_would_ignore() {
     ] {
         let project = Project::new(&format!("behaviors:\n  A: {{trainer_type: auto,\n    {written}}}"));
         expect(project.command("check config.yaml"), 1, words);
+    }
+}
+
+#[test]
+fn gamma_has_its_own_default_however_much_of_its_section_is_written() {
+    for (signals, gamma) in [
+        ("", 0.995),
+        ("reward_signals: ", 0.995),
+        ("reward_signals: {extrinsic: }", 0.995),
+        ("reward_signals: {extrinsic: {strength: 1}}", 0.995),
+        ("reward_signals: {extrinsic: {gamma: 0.99}}", 0.99),
+    ] {
+        for defaults in ["", "default_settings: {max_steps: 5000}"] {
+            let project =
+                Project::new(&format!("{defaults}\nbehaviors: {{A: {{trainer_type: auto, {signals}}}}}"));
+            let settings =
+                Config::load(Some(&project.path("config.yaml"))).unwrap().settings_for("A").unwrap();
+            assert_eq!(settings.reward_signals.extrinsic.unwrap().gamma, gamma, "{defaults} {signals}");
+        }
+    }
+}
+
+#[test]
+fn critics_keep_the_width_that_they_began_with() {
+    let project = Project::new(&FIXED.replace("10}", "10, critic_units: 24}"));
+    output(project.playing("learn config.yaml", "line"), 0);
+    let longer = FIXED.replace("1500", "1600");
+    let by_path = longer.replace("max_steps", "init_path: results/ppo, max_steps");
+    for (config, run, flags, units) in [
+        (&longer, "ppo", "--resume", 24),
+        (&longer, "from-run", "--initialize-from=ppo", 24),
+        (&by_path, "from-path", "", 24),
+        (&longer, "new", "", 128),
+    ] {
+        project.configure(config);
+        let text = output(project.playing(&format!("learn config.yaml --run-id={run} {flags}"), "line"), 0);
+        assert!(!text.contains("WARNING"), "{text}");
+        assert_eq!(settings_of(&project, run).algorithm.hyperparameters()["critic_units"], units, "{run}");
     }
 }
 

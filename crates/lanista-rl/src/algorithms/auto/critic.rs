@@ -9,7 +9,6 @@ use crate::networks::{Blueprint, Mlp, Part};
 pub const RANGE: f32 = 5.0;
 const ATOMS: usize = 64;
 const SPACING: f32 = 2.0 * RANGE / (ATOMS - 1) as f32;
-const WIDTH: usize = 128;
 const LAYERS: usize = 3;
 
 /// Continuous actions are inputs. Each discrete choice has one output, its tilt, which adds that times the atom to each
@@ -32,16 +31,21 @@ pub struct Action<'g> {
 }
 
 impl Critic {
-    pub fn new(scope: &mut Scope<'_>, blueprint: Blueprint<'_>, features: &[(Part, usize)]) -> Critic {
+    pub fn new(
+        scope: &mut Scope<'_>,
+        blueprint: Blueprint<'_>,
+        features: &[(Part, usize)],
+        width: usize,
+    ) -> Critic {
         let actions = &blueprint.spec.actions;
-        let sizes = Network { hidden_units: WIDTH, ..Network::default() };
+        let sizes = Network { hidden_units: width, ..Network::default() };
         let inputs = [features, &actions.continuous_part()].concat();
         let tilts = (actions.choices() > 0).then(|| {
-            blueprint.layer_to(&mut scope.at("tilts"), WIDTH, &actions.branch_parts(), Init::He(0.1))
+            blueprint.layer_to(&mut scope.at("tilts"), width, &actions.branch_parts(), Init::He(0.1))
         });
         Critic {
             mlp: Mlp::new(scope, blueprint.with(&sizes), &inputs, LAYERS, Init::He(1.0)),
-            atoms: Linear::new(&mut scope.at("atoms"), WIDTH, ATOMS, Init::He(0.1)),
+            atoms: Linear::new(&mut scope.at("atoms"), width, ATOMS, Init::He(0.1)),
             tilts,
         }
     }

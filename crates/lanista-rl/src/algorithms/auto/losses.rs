@@ -21,8 +21,8 @@ use crate::networks::{
 pub const ENTROPY_SHARE: &str = "entropy share";
 /// The entropy that each continuous action is steered to: about that of a deviation of 0.15.
 const CONTINUOUS_ENTROPY: f32 = -0.5;
-/// The first weights of the entropy bonuses.
-const CONTINUOUS_ALPHA: f32 = 0.01;
+/// The first weights of the entropy bonuses. They start high, so that the first thing that pays does not become a habit.
+const CONTINUOUS_ALPHA: f32 = 0.2;
 const BRANCH_ALPHA: f32 = 0.1;
 /// Each step moves a weight's logarithm by this times the entropy's error, of which at most so much counts.
 const ALPHA_RATE: f32 = 0.005;
@@ -61,8 +61,10 @@ impl AutoNetworks {
         let blueprint = builder.blueprint;
         let mut scope = builder.scope();
         let features = &policy.actor.trunk.encoder.parts;
-        let [critics, targets] = ["critic", "target"]
-            .map(|name| [0, 1].map(|index| Critic::new(&mut scope.at(name).at(index), blueprint, features)));
+        let mut critic = |name, index| {
+            Critic::new(&mut scope.at(name).at(index), blueprint, features, settings.critic_units())
+        };
+        let [critics, targets] = ["critic", "target"].map(|name| [0, 1].map(|index| critic(name, index)));
         let peak_return = scope.state("peak_return", &[], 0.0);
 
         let scope = &mut scope.at("log_alpha");

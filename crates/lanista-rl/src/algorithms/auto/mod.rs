@@ -19,7 +19,7 @@ use super::{Algorithm, Counters, Networks, Pacing, UpdateSchedule};
 use crate::buffers::Sequences;
 use crate::env::{BehaviorSpec, SensorKind};
 use crate::error::Error;
-use crate::networks::settings::{Conditioning, Network};
+use crate::networks::settings::{Conditioning, MAX_WIDTH, Network};
 use crate::networks::{Architecture, ModelBuilder, PolicyNetwork};
 use crate::rewards::settings::RewardSignals;
 use crate::rollout::RolloutNeeds;
@@ -28,6 +28,9 @@ use crate::validation::{BadSetting, not_yet, require, within};
 /// The smallest minibatch, and that of every step at a fixed ratio.
 const BATCH: usize = 128;
 const LEARNING_RATE: f64 = 1e-3;
+/// The widths of the critics. A wide one learns more from each gradient step, which takes it three times as long.
+const NARROW: usize = 128;
+const WIDE: usize = 256;
 /// The steps that are played before the first update.
 const WARM_UP: usize = 1000;
 /// The side of the largest square image. A larger one leaves time for too few gradient steps.
@@ -40,10 +43,30 @@ crate::settings!(
         max_cores: Option<usize> = None,
         /// Steps played for each gradient step. The game then waits for them, and a seed repeats a run.
         steps_per_update: Option<f64> = None,
+        /// The width of the critics. Without this, it is fitted to the agents and the cores when a run begins.
+        critic_units: Option<usize> = None,
         /// The most steps that the replay buffer holds. It holds fewer if memory is short.
         buffer_size: usize = 1_000_000,
     }
 );
+
+impl Auto {
+    /// Its default discount. With ML-Agents' 0.99, a runner trades a fall a few seconds on for speed now.
+    pub const GAMMA: f64 = 0.995;
+
+    /// Chooses the critics' width, unless it is set. At a game's usual pace, a core for each agent pays for wide ones.
+    pub fn fit_width(&mut self, agents: usize, cores: usize) {
+        let cores = cores.min(self.max_cores.unwrap_or(usize::MAX));
+        // A run that a seed repeats must not depend on the machine.
+        let has_time = self.steps_per_update.is_none() && (1..=cores).contains(&agents);
+        self.critic_units.get_or_insert(if has_time { WIDE } else { NARROW });
+    }
+
+    /// The width of the critics.
+    pub fn critic_units(&self) -> usize {
+        self.critic_units.unwrap_or(NARROW)
+    }
+}
 
 impl Algorithm for Auto {
     fn name(&self) -> &'static str {
@@ -89,6 +112,7 @@ impl Algorithm for Auto {
         )?;
         within("hyperparameters.max_cores", self.max_cores.unwrap_or(1), 1..=usize::MAX)?;
         within("hyperparameters.steps_per_update", self.steps_per_update.unwrap_or(1.0), 1e-2..=1e6)?;
+        within("hyperparameters.critic_units", self.critic_units(), 2..=MAX_WIDTH)?;
         within("hyperparameters.buffer_size", self.buffer_size, WARM_UP..=usize::MAX)
     }
 
@@ -154,5 +178,24 @@ impl Algorithm for Auto {
 
     fn pacing(&self) -> Pacing {
         Pacing { beside_game: self.steps_per_update.is_none(), max_cores: self.max_cores }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn critics_are_wide_where_each_agent_has_a_core_and_nothing_says_otherwise() {
+        let fitted = |mut settings: Auto, agents, cores| {
+            settings.fit_width(agents, cores);
+            settings.critic_units()
+        };
+        assert_eq!(fitted(Auto::default(), 8, 8), WIDE);
+        assert_eq!(fitted(Auto::default(), 9, 8), NARROW);
+        assert_eq!(fitted(Auto::default(), 0, 8), NARROW);
+        assert_eq!(fitted(Auto { max_cores: Some(2), ..Auto::default() }, 8, 8), NARROW);
+        assert_eq!(fitted(Auto { steps_per_update: Some(1.0), ..Auto::default() }, 1, 8), NARROW);
+        assert_eq!(fitted(Auto { critic_units: Some(64), ..Auto::default() }, 1, 8), 64);
     }
 }

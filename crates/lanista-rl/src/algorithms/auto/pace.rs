@@ -13,7 +13,8 @@ const BACKLOG: f64 = 2000.0;
 const LARGEST_BATCH: usize = 512;
 /// Sizes are multiples of this.
 const BATCH_UNIT: usize = 32;
-/// The seconds of a round. Its cores wait for each other, and the game gets a new policy, only at its end.
+/// The seconds of a round. Its cores wait for each other, and the game gets a new policy, only at its end. Behaviours
+/// that share cores take turns by rounds, so each gets the same time.
 const ROUND: f64 = 0.04;
 /// The gradient steps of a round before their speed is known.
 const FIRST_ROUND: usize = 4;
@@ -35,8 +36,19 @@ pub struct Pace {
     unseen: usize,
     size: usize,
     seconds_per_row: Option<f64>,
-    window_seconds: f64,
-    window_steps: usize,
+    last_round_seconds: f64,
+    /// Whether that round left wanted steps over.
+    was_behind: bool,
+    window: Window,
+}
+
+/// What has happened since the size was chosen.
+#[derive(Default)]
+struct Window {
+    seconds: f64,
+    /// Those in which gradient steps were wanted, but the cores were another behaviour's.
+    seconds_queued: f64,
+    steps: usize,
 }
 
 impl Pace {
@@ -47,8 +59,9 @@ impl Pace {
             unseen: 0,
             size: BATCH,
             seconds_per_row: None,
-            window_seconds: 0.0,
-            window_steps: 0,
+            last_round_seconds: 0.0,
+            was_behind: false,
+            window: Window::default(),
         }
     }
 
@@ -56,15 +69,19 @@ impl Pace {
         self.wanted += PER_STEP * steps as f64;
         self.allowed += MOST_PER_STEP * steps as f64;
         self.unseen += steps;
-        self.window_steps += steps;
+        self.window.steps += steps;
     }
 
     /// The round to take now, so many seconds after the last was planned. It may be empty.
     pub fn next_round(&mut self, seconds: f64) -> Round {
+        let between_rounds = seconds - std::mem::take(&mut self.last_round_seconds);
+        if self.was_behind {
+            self.window.seconds_queued += between_rounds;
+        }
         self.allowed = self.allowed.min(BACKLOG);
         self.wanted = (self.wanted + PER_SECOND * seconds).min(self.allowed);
-        self.window_seconds += seconds;
-        if self.window_seconds >= WINDOW {
+        self.window.seconds += seconds;
+        if self.window.seconds >= WINDOW {
             self.fit_size();
         }
         let in_time = self
@@ -75,22 +92,24 @@ impl Pace {
         self.unseen = self.unseen.saturating_sub(count * self.size);
         self.wanted = (self.wanted - count as f64).max(0.0);
         self.allowed = (self.allowed - count as f64).max(0.0);
+        self.was_behind = self.wanted >= 1.0;
         Round { count, size: self.size }
     }
 
     /// Notes how long a round took that was not empty.
     pub fn took(&mut self, round: Round, seconds: f64) {
+        self.last_round_seconds = seconds;
         let each = seconds / (round.count * round.size) as f64;
         self.seconds_per_row =
             Some(self.seconds_per_row.map_or(each, |before| before + 0.1 * (each - before)));
     }
 
     fn fit_size(&mut self) {
-        let seconds = std::mem::take(&mut self.window_seconds);
-        let steps = std::mem::take(&mut self.window_steps) as f64;
+        let Window { seconds, seconds_queued, steps } = std::mem::take(&mut self.window);
+        let steps = steps as f64;
         let wanted = (PER_STEP * steps + PER_SECOND * seconds).min(MOST_PER_STEP * steps);
         if let Some(each) = self.seconds_per_row {
-            let affordable = (seconds / (wanted * each)) as usize;
+            let affordable = ((seconds - seconds_queued) / (wanted * each)) as usize;
             self.size = (affordable / BATCH_UNIT * BATCH_UNIT).clamp(BATCH, LARGEST_BATCH);
         }
     }
@@ -129,6 +148,25 @@ mod tests {
         near(simulate(8, 160.0, 2e5), PER_STEP + PER_SECOND / 1280.0, 192..=256);
         near(simulate(8, 160.0, 5e4), 5e4 / BATCH as f64 / 1280.0, BATCH..=BATCH);
         near(simulate(1000, 100.0, 2e5), 2e5 / BATCH as f64 / 1e5, BATCH..=BATCH);
+    }
+
+    #[test]
+    fn behaviours_that_take_turns_get_the_same_time_and_fit_their_size_to_it() {
+        // Alone, the first could afford 384 rows.
+        let seconds_per_row = [3e-6, 4e-5];
+        let mut paces = [Pace::new(), Pace::new()];
+        let mut latest = [0.04; 2];
+        let mut totals = [0.0; 2];
+        for turn in (0..2).cycle().take(4000) {
+            let since_its_last: f64 = latest.iter().sum();
+            paces[turn].played((1280.0 * since_its_last) as usize);
+            let round = paces[turn].next_round(since_its_last);
+            latest[turn] = (round.count * round.size) as f64 * seconds_per_row[turn];
+            paces[turn].took(round, latest[turn]);
+            totals[turn] += latest[turn];
+        }
+        assert!((totals[0] / totals[1] - 1.0).abs() < 0.15, "{totals:?}");
+        assert!(paces[0].wanted < BACKLOG / 2.0 && paces[1].size == BATCH, "{}", paces[0].wanted);
     }
 
     #[test]

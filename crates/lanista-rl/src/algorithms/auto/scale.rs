@@ -12,23 +12,28 @@ pub struct ReturnScale {
     gamma: f64,
     /// The discounted sum of the rewards so far, for each episode under way. It stands in for the return to come.
     running: HashMap<AgentId, f64>,
+    /// Those of episodes that ran out of time, which the next ones go on from. Such an end is none to the critic.
+    interrupted: Vec<f64>,
 }
 
 impl ReturnScale {
     pub fn new(gamma: f64) -> ReturnScale {
-        ReturnScale { gamma, running: HashMap::default() }
+        ReturnScale { gamma, running: HashMap::default(), interrupted: Vec::new() }
     }
 
     /// The largest size of a return, given the largest before this trajectory.
     pub fn peak_after(&mut self, trajectory: &Trajectory, peak: f32) -> f32 {
         let mut peak = f64::from(peak) * (-(trajectory.steps() as f64) / HALF_LIFE).exp2();
-        let mut sum = self.running.remove(&trajectory.agent).unwrap_or(0.0);
+        let mut sum =
+            self.running.remove(&trajectory.agent).or_else(|| self.interrupted.pop()).unwrap_or(0.0);
         for &reward in &trajectory.rewards {
             sum = self.gamma * sum + f64::from(reward);
             peak = peak.max(sum.abs());
         }
-        if trajectory.ending == Status::Deciding {
-            self.running.insert(trajectory.agent, sum);
+        match trajectory.ending {
+            Status::Deciding => _ = self.running.insert(trajectory.agent, sum),
+            Status::Interrupted => self.interrupted.push(sum),
+            Status::Ended => {}
         }
         (peak as f32).min(f32::MAX)
     }
@@ -51,6 +56,8 @@ mod tests {
         assert_eq!(peak_after(&[-4.0, -4.0], Status::Deciding, 0.0), 6.0);
         assert_eq!(peak_after(&[-4.0], Status::Ended, 6.0), 7.0);
         assert_eq!(peak_after(&[-4.0], Status::Ended, 0.0), 4.0);
+        assert_eq!(peak_after(&[4.0], Status::Interrupted, 0.0), 4.0);
+        assert_eq!(peak_after(&[4.0], Status::Ended, 4.0), 6.0);
         assert_eq!(peak_after(&vec![0.0; HALF_LIFE as usize], Status::Ended, 8.0), 4.0);
         assert_eq!(peak_after(&[f32::MAX; 2], Status::Ended, 0.0), f32::MAX);
     }
