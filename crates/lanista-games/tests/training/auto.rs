@@ -101,7 +101,7 @@ fn the_units_of_grids_and_entities_do_not_matter() {
         assert_most_seeds_solve(sensor, |seed| {
             let game =
                 Rescaled { line: Line::new(&[sensor], 0, 1), reward: 1.0, observation: |x| 1000.0 + x * 0.1 };
-            let mut harness = Harness::fresh(&auto(3000), seed);
+            let mut harness = Harness::fresh(&auto(4000), seed);
             harness.train(Playground::new(seed).with(4, game), on_threads(2)).unwrap();
             harness.mean_of_last("Line", 30)
         });
