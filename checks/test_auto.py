@@ -195,9 +195,12 @@ def test_losses_and_gradients_are_the_twins(sensors, continuous, branches, looka
     }
     config = {"default_settings": {"trainer_type": "auto", "reward_signals": {"extrinsic": {"gamma": GAMMA}}}}
     source = {"path": None, "spec": spec, "config": json.dumps(config)}
-    own = probe(
-        learn={"source": source, "trajectories": trajectories, "recordings": [], "normal": NORMAL, "uniform": [0]}
-    )
+    moments = [
+        [{"count": 9, "mean": rng.normal(), "spread": rng.uniform(2, 20)} for _ in range(shape[-1])]
+        for _, shape in sensors
+    ]
+    noise = {"normal": NORMAL, "uniform": [0]}
+    own = probe(learn={"source": source, "moments": moments, "trajectories": trajectories, "recordings": [], **noise})
     before, after = (
         {name: torch.tensor(x, dtype=torch.float64).reshape(own["shapes"][name]) for name, x in own[when].items()}
         for when in ("before", "tensors")

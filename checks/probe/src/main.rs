@@ -14,6 +14,7 @@ use lanista_graph::{Distribution, NoiseKey, Weights};
 use lanista_rl::buffers::{Experience, Recordings, Sample, Sequences};
 use lanista_rl::env::{AgentId, BehaviorSpec, Observations, Record, Status, Team};
 use lanista_rl::learner::{Learner, Resources};
+use lanista_rl::networks::Moments;
 use lanista_rl::rollout::{Inference, Mates, Totals, Trajectory};
 use lanista_rl::state::State;
 use serde::Deserialize;
@@ -31,6 +32,8 @@ enum Request {
     /// One step of each objective from the same weights, on all the trajectories at once.
     Learn {
         source: Source,
+        /// What the normaliser has seen, if not what the source has.
+        moments: Option<Moments>,
         trajectories: Vec<Written>,
         recordings: Vec<Written>,
         normal: Vec<f32>,
@@ -72,8 +75,12 @@ fn main() -> Result<()> {
             act(checkpoint::read(&checkpoint)?.1, &observations, allowed, &memories)?
         }
         Request::Import { source } => json!(tensors(&source.load()?.weights)),
-        Request::Learn { source, trajectories, recordings, normal, uniform } => {
-            learn(source.load()?, trajectories, recordings, [&normal, &uniform])?
+        Request::Learn { source, moments, trajectories, recordings, normal, uniform } => {
+            let mut state = source.load()?;
+            if let Some(moments) = moments {
+                state.model.policy.normalizer.write(&moments, &mut state.weights);
+            }
+            learn(state, trajectories, recordings, [&normal, &uniform])?
         }
         Request::Models { folder } => models::write(&folder)?,
     };

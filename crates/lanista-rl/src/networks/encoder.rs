@@ -144,7 +144,11 @@ impl Encoder {
             match encoder {
                 SensorEncoder::Vector if x.width() == 0 => {}
                 SensorEncoder::Vector => encodings.push(scaled(index, x)),
-                SensorEncoder::Image(visual) => encodings.push(visual.forward(scaled(index, x))),
+                SensorEncoder::Image(visual) => {
+                    let scale =
+                        self.normalizer.as_ref().and_then(|normalizer| normalizer.scale(index, x.graph()));
+                    encodings.push(visual.forward(x, scale));
+                }
                 SensorEncoder::Entities(embedding) => {
                     lists.push(EntityList { embedding, raw: x, scaled: scaled(index, x) });
                 }

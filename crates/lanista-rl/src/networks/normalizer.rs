@@ -1,6 +1,6 @@
 //! Standardises observations by their running mean and variance.
 
-use lanista_graph::{Param, Scope, Shape, Value, Weights};
+use lanista_graph::{Graph, Param, Scope, Value, Weights};
 use serde::{Deserialize, Serialize};
 
 use super::layout::Architecture;
@@ -10,8 +10,11 @@ use crate::env::{BehaviorSpec, Observations, SensorKind};
 const CLIP: f32 = 5.0;
 /// A smaller deviation, relative to the mean, is taken for rounding and is not magnified further.
 const RESOLUTION: f64 = 2e-6;
+/// The least deviation of an image's channel, as a share of the largest. The few lit cells of a grid lie far out, so
+/// clipping would make them all alike; this bounds them instead.
+const CHANNEL_FLOOR: f32 = 0.1;
 
-/// What is known of one element of a vector, one feature of entities, or all the cells of an image.
+/// What is known of one element of a vector, one feature of entities, or one channel of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Moment {
     /// How many samples there have been.
@@ -52,8 +55,7 @@ fn moment_count(kind: SensorKind, architecture: Architecture) -> Option<usize> {
         (SensorKind::Vector { len }, _) => Some(len),
         (_, Architecture::MlAgents) => None,
         (SensorKind::Entities { features, .. }, Architecture::Normalized) => Some(features),
-        // By its own deviation, a channel that is rarely lit would drown the others.
-        (SensorKind::Image { .. }, Architecture::Normalized) => Some(1),
+        (SensorKind::Image { channels, .. }, Architecture::Normalized) => Some(channels),
     }
 }
 
@@ -138,21 +140,26 @@ impl Normalizer {
             for (mean, moment) in weights.get_mut(&scale.mean).values_mut().iter_mut().zip(moments) {
                 *mean = moment.mean as f32;
             }
-            for (deviation, moment) in weights.get_mut(&scale.deviation).values_mut().iter_mut().zip(moments)
+            let deviations = moments.iter().map(|moment| moment.deviation(self.architecture));
+            let floor =
+                if scale.is_image { CHANNEL_FLOOR * deviations.clone().fold(0.0, f32::max) } else { 0.0 };
+            for (stored, deviation) in
+                weights.get_mut(&scale.deviation).values_mut().iter_mut().zip(deviations)
             {
-                *deviation = moment.deviation(self.architecture);
+                *stored = deviation.max(floor);
             }
         }
     }
 
+    /// A sensor's mean and deviation, if it is standardised.
+    pub(crate) fn scale<'g>(&self, sensor: usize, graph: &'g Graph) -> Option<[Value<'g>; 2]> {
+        let scale = self.scales.iter().find(|scale| scale.sensor == sensor)?;
+        Some([&scale.mean, &scale.deviation].map(|param| graph.param(param)))
+    }
+
     pub(crate) fn apply<'g>(&self, sensor: usize, x: Value<'g>) -> Value<'g> {
-        let Some(scale) = self.scales.iter().find(|scale| scale.sensor == sensor) else { return x };
-        let [mean, deviation] = [&scale.mean, &scale.deviation].map(|param| x.graph().param(param));
-        if scale.is_image {
-            // The few lit cells of a grid lie far out, so clipping would make them all alike.
-            return (x - mean.reshape(Shape::default())) / deviation.reshape(Shape::default());
-        }
-        ((x - mean) / deviation).clip(-CLIP, CLIP)
+        self.scale(sensor, x.graph())
+            .map_or(x, |[mean, deviation]| ((x - mean) / deviation).clip(-CLIP, CLIP))
     }
 }
 
@@ -213,21 +220,25 @@ mod tests {
     }
 
     #[test]
-    fn real_entities_are_measured_by_feature_and_images_as_a_whole() {
+    fn real_entities_are_measured_by_feature_and_images_by_channel() {
         let entities = SensorKind::Entities { capacity: 2, features: 2 };
-        let image = SensorKind::Image { height: 1, width: 1, channels: 2 };
+        let image = SensorKind::Image { height: 2, width: 1, channels: 2 };
         let spec =
             BehaviorSpec { sensors: [entities, image].map(Sensor::new).into(), actions: Default::default() };
         let mut moments = Moments::new(&spec, Architecture::Normalized);
         for list in [[0.0; 4], [1.0, 30.0, 0.0, 0.0], [2.0, 30.0, 6.0, 30.0]] {
             let mut observations = Observations::new(&spec);
             observations.columns[0].push(&list).unwrap();
-            observations.columns[1].push_bytes(&[0, 255]).unwrap();
+            observations.columns[1].push_bytes(&[0, 0, 255, 0]).unwrap();
             moments.add(&observations, 1);
         }
         let moment = |count, mean, spread| Moment { count, mean, spread };
         assert_eq!(moments.0[0], [moment(3.0, 3.0, 15.0), moment(3.0, 30.0, 1.0)]);
-        assert_eq!(moments.0[1], [moment(6.0, 0.5, 2.5)]);
+        assert_eq!(moments.0[1], [moment(6.0, 0.5, 2.5), moment(6.0, 0.0, 1.0)]);
+        let mut weights = Weights::default();
+        let normalizer = Normalizer::new(&mut weights.scope(0), &spec, Architecture::Normalized);
+        normalizer.write(&moments, &mut weights);
+        assert_eq!(weights.get(&normalizer.scales[1].deviation).values(), [0.5, 0.05]);
         assert!(Moments::new(&spec, Architecture::MlAgents).0.iter().all(Vec::is_empty));
     }
 }

@@ -51,9 +51,7 @@ fn compact_convolutions(height: usize, width: usize) -> Vec<(usize, usize, usize
         convolutions.push((COMPACT_CHANNELS, 4, 2));
         sides = sides.map(|side| side / 2 - 1);
     }
-    if sides[0] >= 3 {
-        convolutions.push((COMPACT_CHANNELS, 3, 1));
-    }
+    convolutions.push((COMPACT_CHANNELS, sides[0].min(3), 1));
     convolutions
 }
 
@@ -102,9 +100,16 @@ impl Visual {
         Visual { stack, convs, dense }
     }
 
-    pub fn forward<'g>(&self, images: Value<'g>) -> Value<'g> {
+    /// `scale` is each channel's mean and deviation, if the images are standardised.
+    pub fn forward<'g>(&self, images: Value<'g>, scale: Option<[Value<'g>; 2]>) -> Value<'g> {
         let dense = |maps: Value<'g>| self.dense.forward(maps.transpose(&[0, 3, 1, 2]).flatten());
-        let plain = || dense(self.convs.iter().fold(images, |x, conv| conv.forward(x).leaky_relu(LEAK)));
+        let plain = || {
+            let layer = |x, (depth, conv): (usize, &Conv)| match scale {
+                Some(scale) if depth == 0 => convolve_standardized(conv, x, scale).leaky_relu(LEAK),
+                _ => conv.forward(x).leaky_relu(LEAK),
+            };
+            dense(self.convs.iter().enumerate().fold(images, layer))
+        };
         let block = |x: Value<'g>, pair: &[Conv]| x + pair[1].forward(pair[0].forward(x.swish()).swish());
         let stage = |x, convs: &[Conv]| {
             convs[1..].chunks(2).fold(convs[0].forward(x).max_pool(POOL.size, POOL.stride), block)
@@ -115,4 +120,14 @@ impl Visual {
             Stack::Normalized => plain().fused_layer_norm().relu(),
         }
     }
+}
+
+/// Folds the standardising into an unpadded filter. That spares a pass over the images, and leaves Unity a plain `Conv`.
+fn convolve_standardized<'g>(conv: &Conv, images: Value<'g>, scale: [Value<'g>; 2]) -> Value<'g> {
+    let [weight, bias] = [&conv.weight, &conv.bias].map(|param| images.graph().param(param));
+    let [mean, deviation] = scale.map(|of_channels| of_channels.reshape([images.width(), 1]));
+    let filter = weight / deviation;
+    let taps = conv.window.size.pow(2) * images.width();
+    let shift = (filter * mean).reshape([taps, bias.width()]).sum(0).reshape(bias.shape());
+    images.conv(filter, Some(bias - shift), conv.window)
 }
