@@ -1,4 +1,7 @@
-"""Times whole runs, through the library and through the command. Give words to run only the cases that have one."""
+"""Times whole runs, through the library and through the command. Give words to run only the cases that have one.
+
+Words that start with `--` are flags for the command, such as `--devices=gpu:0`.
+"""
 
 import json
 import os
@@ -13,6 +16,7 @@ from typing import Any
 
 Json = dict[str, Any]
 BUILD = Path(os.environ.get("LANISTA_BUILD", Path(__file__).resolve().parent.parent / "target" / "release"))
+FLAGS = [word for word in sys.argv[1:] if word.startswith("--")]
 
 VECTOR = {"vector": {"len": 45}}
 CAMERA = {"image": {"height": 48, "width": 56, "channels": 3}}
@@ -39,6 +43,11 @@ def signal(name: str, **own: Any) -> Json:
 def sac(**own: Any) -> Json:
     """`tau` marks these as SAC's."""
     return {"trainer_type": "sac", "hyperparameters": {"tau": 0.005, "steps_per_update": 10} | own}
+
+
+def auto(**own: Any) -> Json:
+    """`steps_per_update` makes the work the same on every machine."""
+    return {"trainer_type": "auto", "hyperparameters": {"steps_per_update": 1} | own}
 
 
 def pendulum(steps: int, areas: int, hyperparameters: Json, gamma: float, **settings: Any) -> Json:
@@ -84,6 +93,7 @@ LIBRARY = {
     "poca": scene(55_000, areas=4, group=3, trainer_type="poca"),
     "poca-group-x10": scene(22_000, areas=1, group=30, trainer_type="poca"),
 }
+CRAWLER = {"hyperparameters": {"batch_size": 2048, "buffer_size": 20_480}} | network(hidden_units=512, num_layers=3)
 # Each with its number of players.
 COMMAND = {
     "command-agents-1": (1, scene(55_000, areas=1)),
@@ -96,6 +106,10 @@ COMMAND = {
     "command-behaviors-6": (1, scene(55_000) | {"others": 5}),
     "command-camera": (1, scene(22_000, CAMERA)),
     "command-units-x10": (1, scene(22_000, **network(hidden_units=1280))),
+    "command-learn-crawler": (1, scene(105_000, {"vector": {"len": 243}}, **CRAWLER)),
+    "command-learn-resnet": (1, scene(11_000, CAMERA, **network(vis_encode_type="resnet"))),
+    "command-learn-auto": (1, scene(6000, **auto())),
+    "command-learn-auto-wide": (1, scene(4000, **auto(critic_units=256))),
 }
 
 
@@ -135,7 +149,7 @@ def through_command(players: int, case: Json) -> Json:
     """Resuming a finished run starts up, loads, saves and ends."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        flags = [f"--base-port={free_port()}", f"--num-envs={players}", "--seed=1"]
+        flags = [f"--base-port={free_port()}", f"--num-envs={players}", "--seed=1", *FLAGS]
         (folder / "config.yaml").write_text(json.dumps({"default_settings": case["settings"]}))
         game = ["--env", BUILD / "scene", "--env-args", json.dumps(case | {"report": str(folder / "report")})]
         _, figures = measure([BUILD / "lanista", "learn", "config.yaml", *flags, *game], folder)
@@ -149,7 +163,7 @@ if __name__ == "__main__":
     runs = {name: partial(through_library, case) for name, case in LIBRARY.items()}
     runs |= {name: partial(through_command, *case) for name, case in COMMAND.items()}
     runs |= {f"{name}-floor": partial(against_no_trainer, COMMAND[name][1]) for name in COMMAND if "agents-12" in name}
-    words = sys.argv[1:]
+    words = [word for word in sys.argv[1:] if word not in FLAGS]
     for name, run in runs.items():
         if not words or any(word in name for word in words):
             found = run()

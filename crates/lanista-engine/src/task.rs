@@ -53,7 +53,7 @@ pub struct Task {
     pub(crate) priority: u16,
     pub(crate) name: &'static str,
     pub(crate) always: bool,
-    pub(crate) uses: SmallVec<[Use; 2]>,
+    pub(crate) uses: SmallVec<Use, 2>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -95,7 +95,7 @@ conversions! {
     config::Error => Config,
     torch::Error => Torch,
     serde_json::Error => Encoding,
-    postcard::Error => Encoding,
+    postcard::DeserializerError<postcard::UnexpectedEnd, std::convert::Infallible> => Encoding,
     safetensors::SafeTensorError => Encoding,
     lanista_onnx::Error => Encoding,
     std::num::ParseIntError => Encoding,

@@ -38,7 +38,8 @@ impl Ranks {
     /// Every rank's value, in order.
     pub fn gather<T: Serialize + DeserializeOwned>(&self, tag: &str, own: &T) -> Result<Vec<T>, Error> {
         let garbled = |cause| Error::Unsuitable(format!("the ranks run different versions ({cause})"));
-        let payloads = lock(&self.group).rendezvous(tag, postcard::to_stdvec(own).map_err(garbled)?)?;
+        let own = postcard::to_vec(own).map_err(|cause| Error::Outside(cause.into()))?;
+        let payloads = lock(&self.group).rendezvous(tag, own)?;
         payloads.iter().map(|payload| postcard::from_bytes(payload).map_err(garbled)).collect()
     }
 

@@ -93,7 +93,8 @@ impl MemoryNeeds {
 
 /// The memory that this process may use, in bytes.
 fn available() -> f64 {
-    let mut system = sysinfo::System::new();
+    // This fails only on an operating system that `sysinfo` does not know.
+    let Ok(mut system) = sysinfo::System::new() else { return f64::INFINITY };
     system.refresh_memory();
     let physical = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
     (physical + system.total_swap()) as f64

@@ -238,7 +238,7 @@ mod tests {
         let mut weights = Weights::default();
         let normalizer = Normalizer::new(&mut weights.scope(0), &spec, Architecture::Normalized);
         normalizer.write(&moments, &mut weights);
-        assert_eq!(weights.get(&normalizer.scales[1].deviation).values(), [0.5, 0.05]);
+        assert_eq!(weights.get(&normalizer.scales[1].deviation).values()[..], [0.5, 0.05]);
         assert!(Moments::new(&spec, Architecture::MlAgents).0.iter().all(Vec::is_empty));
     }
 }

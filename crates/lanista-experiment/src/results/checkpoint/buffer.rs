@@ -106,7 +106,7 @@ pub(super) fn write_segment(
                     .map(|(name, values)| (name.into(), values.into()))
                     .collect(),
             };
-            file.write_all(&postcard::to_stdvec(&stored).map_err(io::Error::other)?)?;
+            file.write_all(&postcard::to_vec(&stored).map_err(io::Error::other)?)?;
         }
         Ok(())
     };
