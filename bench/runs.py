@@ -93,7 +93,8 @@ LIBRARY = {
     "poca": scene(55_000, areas=4, group=3, trainer_type="poca"),
     "poca-group-x10": scene(22_000, areas=1, group=30, trainer_type="poca"),
 }
-CRAWLER = {"hyperparameters": {"batch_size": 2048, "buffer_size": 20_480}} | network(hidden_units=512, num_layers=3)
+CRAWLER: Json = {"hyperparameters": {"batch_size": 2048, "buffer_size": 20_480}}
+CRAWLER |= network(hidden_units=512, num_layers=3)
 # Each with its number of players.
 COMMAND = {
     "command-agents-1": (1, scene(55_000, areas=1)),

@@ -40,7 +40,7 @@ impl<'e> Bulk<'e> {
     /// Pushes what is held to the engine.
     pub fn flush(&mut self) -> Result<(), Error> {
         let Some(task) = self.task.take() else { return Ok(()) };
-        let parts: Vec<Once> = self.parts.drain(..).collect();
+        let parts = std::mem::take(&mut self.parts);
         self.engine.push(task, |context| parts.into_iter().try_for_each(|part| part(context)))
     }
 }

@@ -109,7 +109,7 @@ impl Server {
 }
 
 async fn accept(listener: TcpListener, port: usize, address: IpAddr, events: Sender<Event>) {
-    for number in 0.. {
+    for number in 0..=u64::MAX {
         let Ok((socket, _)) = listener.accept().await else {
             // Out of file handles, perhaps. Retrying at once would spin.
             tokio::time::sleep(Duration::from_millis(100)).await;

@@ -144,7 +144,7 @@ fn combine_pngs(
         let rgb = decode_png(file, height, width)?;
         for (plane, &target) in targets.iter().enumerate() {
             let Some(channel) = target else { continue };
-            for (sums, rgb) in sums.chunks_exact_mut(channels).zip(rgb.chunks_exact(PLANES_PER_PNG)) {
+            for (sums, rgb) in sums.chunks_exact_mut(channels).zip(rgb.as_chunks::<PLANES_PER_PNG>().0) {
                 sums[channel] += u16::from(rgb[plane]);
             }
         }
@@ -201,7 +201,7 @@ fn decode_png(file: &[u8], height: usize, width: usize) -> Result<Vec<u8>, Strin
     reader.next_frame(&mut pixels).map_err(|error| error.to_string())?;
     Ok(match samples {
         PLANES_PER_PNG => pixels,
-        4 => pixels.chunks_exact(4).flat_map(|rgba| [rgba[0], rgba[1], rgba[2]]).collect(),
+        4 => pixels.as_chunks().0.iter().flat_map(|&[r, g, b, _]| [r, g, b]).collect(),
         _ => pixels.chunks_exact(samples).flat_map(|gray| [gray[0]; PLANES_PER_PNG]).collect(),
     })
 }

@@ -143,6 +143,8 @@ impl Node {
 pub fn parse(bytes: &[u8], warnings: &Warnings) -> Result<Node, Problem> {
     // Text copied from a web page has non-breaking spaces where it was indented.
     let text = encoding_rs::UTF_8.decode(bytes).0.replace('\u{a0}', " ");
+    // The parser refuses control characters even in a comment, where a mix of encodings leaves them.
+    let text = text.replace(|c: char| c.is_control() && !"\t\n\r\u{85}".contains(c), "\u{fffd}");
     let mut reader = Reader {
         text: &text,
         parser: Parser::new_from_str(&text),

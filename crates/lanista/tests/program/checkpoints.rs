@@ -41,7 +41,7 @@ fn go_on(state: State, progress: RunProgress) -> Checkpoint {
     };
     let mut builder = StartFrom { state, saved: Arc::default() };
     let mut run = Run::new(RunOptions { progress, ..RunOptions::default() }).unwrap();
-    for _ in 0..150 {
+    while run.timings().exchanges < 150 {
         run.advance(&mut game, &mut builder, &mut ()).unwrap();
     }
     run.finish().unwrap();

@@ -83,11 +83,12 @@ fn assert_same_however_saved(paths: Vec<PathBuf>) {
         let clean = std::fs::read_to_string(path).unwrap();
         let config = parse(&clean).unwrap();
         let windows = clean.replace('\n', "\r\n");
-        let forms: [Vec<u8>; 11] = [
+        let forms: [Vec<u8>; 12] = [
             format!("\u{feff}{windows}").into(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&clean, u16::to_be_bytes),
             [b"# Gr\xf6\xdfe in ANSI\r\n", windows.as_bytes()].concat(),
+            format!("# It\u{92}s Windows-1252, read as Latin-1\n{clean}").into(),
             clean.replace('\n', " \t\n\n").into(),
             clean.replace("  ", "    ").replace("- ", "-   ").into(),
             format!("---\n{}\n...", clean.replace('\n', " # why\n")).into(),
