@@ -2,7 +2,9 @@
 
 use lanista_rl::env::BehaviorSpec;
 use lanista_rl::run::Sighting;
-use lanista_rl::settings::{Auto, BadSetting, Extrinsic, Network, RewardSignals, Settings, TrainerType};
+use lanista_rl::settings::{
+    AlgorithmSettings, Auto, BadSetting, Extrinsic, Network, RewardSignals, Settings, TrainerType,
+};
 use serde_json::{Value, json};
 
 use super::problem::{Problem, Warnings};
@@ -74,7 +76,7 @@ pub(super) fn prepare(name: &str, behavior: &mut Node, warnings: &Warnings) -> R
     if behavior.get("summary_freq").is_none() {
         behavior.set("summary_freq", Node::text(behavior.line, &defaults.summary_freq.to_string()));
     }
-    fill_in_gamma(behavior);
+    keep_written_gamma(behavior);
     let Some(written) = behavior.get("network_settings") else { return Ok(()) };
     // Any other mistake there is reported when the whole behaviour is read.
     let Ok(network) = read::<Network>("network_settings", written, warnings) else { return Ok(()) };
@@ -89,16 +91,13 @@ pub(super) fn prepare(name: &str, behavior: &mut Node, warnings: &Warnings) -> R
     Ok(())
 }
 
-fn fill_in_gamma(behavior: &mut Node) {
-    let line = behavior.line;
-    if behavior.get("reward_signals").is_none() {
-        behavior.set("reward_signals", Node::map(line, [("extrinsic", Node::null(line))]));
-    }
-    let signals = behavior.get_mut("reward_signals").and_then(Node::entries_mut);
-    if let Some(extrinsic) = signals.and_then(|signals| signals.get_mut("extrinsic"))
-        && extrinsic.get("gamma").is_none()
+fn keep_written_gamma(behavior: &mut Node) {
+    if behavior.has_path("reward_signals.extrinsic.gamma") && !behavior.has_path("hyperparameters.fit_gamma")
     {
-        extrinsic.set("gamma", Node::text(line, &Auto::GAMMA.to_string()));
+        let line = behavior.line;
+        let mut hyperparameters = behavior.take("hyperparameters").unwrap_or(Node::null(line));
+        hyperparameters.set("fit_gamma", Node::text(line, "false"));
+        behavior.set("hyperparameters", hyperparameters);
     }
 }
 
@@ -107,8 +106,10 @@ fn switched(classic: &Settings) -> Settings {
     let auto = Settings::of(TrainerType::Auto);
     let Network { memory, deterministic, .. } = classic.network_settings.clone();
     let extrinsic = classic.reward_signals.extrinsic.as_ref();
+    // Nearly every file has the default, which says nothing about its game.
+    let has_own_gamma = extrinsic.is_some_and(|own| own.gamma != Extrinsic::default().gamma);
     let mut settings = Settings {
-        algorithm: auto.algorithm,
+        algorithm: AlgorithmSettings::Auto(Auto { fit_gamma: !has_own_gamma, ..Auto::default() }),
         network_settings: Network { memory, deterministic, ..auto.network_settings },
         reward_signals: RewardSignals {
             extrinsic: extrinsic.map(|own| Extrinsic { gamma: own.gamma, ..Extrinsic::default() }),
@@ -126,6 +127,9 @@ fn switched(classic: &Settings) -> Settings {
 /// The keys that `classic` gives a value of its own, and that `switched` has another for.
 fn set_aside(classic: &Settings, switched: &Settings) -> Vec<String> {
     let mut keys = vec![format!("the hyperparameters of {}", classic.algorithm.name())];
+    if matches!(switched.algorithm, AlgorithmSettings::Auto(Auto { fit_gamma: true, .. })) {
+        keys.push("the default gamma".into());
+    }
     let classic = Settings { algorithm: switched.algorithm.clone(), ..classic.clone() };
     add_changed_keys("", [&json!(classic), &json!(switched), &json!(Settings::default())], &mut keys);
     keys

@@ -209,6 +209,19 @@ fn steps_of_other_lessons_are_not_replayed() {
 }
 
 #[test]
+fn the_entropy_weights_wait_for_a_first_reward() {
+    let weights_after = |paid_choice: f32| {
+        let mut harness = Harness::fresh(&auto(1500), 1);
+        harness.train(Bandit::default(), paid(&[paid_choice])).unwrap();
+        let weights = harness.last_checkpoint().state.weights;
+        weights.get(weights.find("log_alpha/branches").unwrap()).values()[0].exp()
+    };
+    // There is no third choice, so nothing is ever paid.
+    assert!((weights_after(2.0) - 0.1).abs() < 1e-6);
+    assert!((weights_after(1.0) - 0.1).abs() > 1e-3);
+}
+
+#[test]
 fn the_buffer_keeps_its_newest_steps() {
     let mut settings = auto(3000);
     settings.algorithm =

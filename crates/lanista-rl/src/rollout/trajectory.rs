@@ -82,16 +82,10 @@ impl Trajectory {
         self.ending == Status::Ended
     }
 
-    /// The discounted sum of up to `n` rewards from step `start` on, and the discount of the value that follows them.
-    pub fn n_step_return(&self, start: usize, n: usize, gamma: f32) -> [f32; 2] {
+    /// Up to `n` rewards from step `start` on, and whether the episode could have gone on after them.
+    pub fn rewards_ahead(&self, start: usize, n: usize) -> (&[f32], bool) {
         let end = self.steps().min(start + n);
-        let mut sum = 0.0;
-        let mut discount = 1.0;
-        for reward in &self.rewards[start..end] {
-            sum += discount * reward;
-            discount *= gamma;
-        }
-        [sum, if end == self.steps() && self.is_terminal() { 0.0 } else { discount }]
+        (&self.rewards[start..end], end < self.steps() || !self.is_terminal())
     }
 
     /// About the memory that it takes, without its mates.
@@ -139,13 +133,13 @@ mod tests {
 
     #[test]
     fn a_return_stops_with_its_trajectory_and_bootstraps_unless_the_episode_ended() {
-        for (ending, discount) in
-            [(Status::Deciding, 0.25), (Status::Interrupted, 0.25), (Status::Ended, 0.0)]
+        for (ending, goes_on) in
+            [(Status::Deciding, true), (Status::Interrupted, true), (Status::Ended, false)]
         {
             let trajectory = Trajectory { rewards: vec![1.0, 2.0, 4.0], ending, ..Trajectory::default() };
-            assert_eq!(trajectory.n_step_return(0, 2, 0.5), [2.0, 0.25]);
-            assert_eq!(trajectory.n_step_return(1, 2, 0.5), [4.0, discount]);
-            assert_eq!(trajectory.n_step_return(1, 9, 0.5), [4.0, discount]);
+            assert_eq!(trajectory.rewards_ahead(0, 2), (&[1.0, 2.0][..], true));
+            assert_eq!(trajectory.rewards_ahead(1, 2), (&[2.0, 4.0][..], goes_on));
+            assert_eq!(trajectory.rewards_ahead(1, 9), (&[2.0, 4.0][..], goes_on));
         }
     }
 }

@@ -54,15 +54,8 @@ impl Settings {
     pub fn of(trainer_type: TrainerType) -> Settings {
         let settings = Settings { algorithm: trainer_type.defaults(), ..Settings::default() };
         match trainer_type {
-            TrainerType::Auto => {
-                let extrinsic = Some(Extrinsic { gamma: Auto::GAMMA, ..Extrinsic::default() });
-                Settings {
-                    // It needs far fewer steps, and `best` is chosen at summaries.
-                    summary_freq: 10_000,
-                    reward_signals: RewardSignals { extrinsic, ..RewardSignals::default() },
-                    ..settings
-                }
-            }
+            // It needs far fewer steps, and `best` is chosen at summaries.
+            TrainerType::Auto => Settings { summary_freq: 10_000, ..settings },
             _ => settings,
         }
     }

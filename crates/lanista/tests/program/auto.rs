@@ -1,7 +1,7 @@
 //! The ways to `trainer_type: auto`: by file, by flag, and with no file.
 
 use lanista_experiment::config::Config;
-use lanista_rl::settings::{Settings, TrainerType};
+use lanista_rl::settings::{AlgorithmSettings, Auto, Settings};
 
 use crate::{Project, expect, output};
 
@@ -46,7 +46,7 @@ fn the_flag_keeps_what_describes_the_game_and_names_the_rest() {
     assert_eq!((settings.algorithm.name(), settings.max_steps), ("auto", 1200));
     assert_eq!(settings.reward_signals.extrinsic.as_ref().unwrap().gamma, 0.9);
     let stored = Config::load(Some(&project.path("results/ppo/configuration.yaml"))).unwrap();
-    let algorithm = TrainerType::Auto.defaults();
+    let algorithm = AlgorithmSettings::Auto(Auto { fit_gamma: false, ..Auto::default() });
     assert_eq!(stored.settings_for("Line").unwrap(), Settings { algorithm, ..settings });
 
     let before = project.files("results/ppo/Line");
@@ -69,6 +69,10 @@ fn a_file_cannot_set_what_auto_would_ignore() {
             "hyperparameters: {learning_rate: 0.1}",
             "\"learning_rate\" is not a setting of auto's hyperparameters",
         ),
+        (
+            "hyperparameters: {fit_gamma: true}, reward_signals: {extrinsic: {gamma: 0.9}}",
+            "fit_gamma would override",
+        ),
         ("hyperparameters: {max_cores: 0}", "max_cores is 0"),
     ] {
         let project = Project::new(&format!("behaviors:\n  A: {{trainer_type: auto,\n    {written}}}"));
@@ -77,21 +81,28 @@ fn a_file_cannot_set_what_auto_would_ignore() {
 }
 
 #[test]
-fn gamma_has_its_own_default_however_much_of_its_section_is_written() {
-    for (signals, gamma) in [
-        ("", 0.995),
-        ("reward_signals: ", 0.995),
-        ("reward_signals: {extrinsic: }", 0.995),
-        ("reward_signals: {extrinsic: {strength: 1}}", 0.995),
-        ("reward_signals: {extrinsic: {gamma: 0.99}}", 0.99),
+fn gamma_is_fitted_to_the_episodes_unless_it_is_written() {
+    let short = FIXED.replace("1500", "1200");
+    for (written, flag, gamma) in [
+        ("", "", 0.98),
+        ("reward_signals: {extrinsic: {strength: 1}}", "", 0.98),
+        ("reward_signals: {extrinsic: {gamma: 0.99}}", "", 0.99),
+        ("reward_signals: {extrinsic: {gamma: 0}}", "", 0.0),
+        ("trainer_type: ppo, reward_signals: {extrinsic: {gamma: 0.99}}", "--auto", 0.98),
+        ("trainer_type: ppo, reward_signals: {extrinsic: {gamma: 0.999}}", "--auto", 0.999),
     ] {
-        for defaults in ["", "default_settings: {max_steps: 5000}"] {
-            let project =
-                Project::new(&format!("{defaults}\nbehaviors: {{A: {{trainer_type: auto, {signals}}}}}"));
-            let settings =
-                Config::load(Some(&project.path("config.yaml"))).unwrap().settings_for("A").unwrap();
-            assert_eq!(settings.reward_signals.extrinsic.unwrap().gamma, gamma, "{defaults} {signals}");
-        }
+        let project = Project::new(&format!(
+            "{short}
+behaviors: {{Line: {{{written}}}}}"
+        ));
+        output(project.playing(&format!("learn config.yaml {flag}"), "line"), 0);
+        let state = project.newest("results/ppo/Line");
+        let fitted = state.weights.get(state.weights.find("fitted_gamma").unwrap()).values()[0];
+        let used = match &state.model.settings.algorithm {
+            AlgorithmSettings::Auto(Auto { fit_gamma: true, .. }) => fitted.into(),
+            _ => state.model.settings.reward_signals.extrinsic.as_ref().unwrap().gamma,
+        };
+        assert!((used - gamma).abs() < 0.002, "{written}: {used}");
     }
 }
 

@@ -4,11 +4,12 @@
 
 use std::sync::Arc;
 
-use lanista_graph::{Adam, Init, Param, Shape, Value};
+use lanista_graph::{Adam, Init, Param, Shape, Tensor, Value};
 
 use super::Auto;
 use super::critic::{self, Action, Critic};
-use super::update::AutoTrainer;
+use super::discount::FIRST_GAMMA;
+use super::update::{AutoTrainer, Measures};
 use crate::algorithms::{Networks, POLICY_LOSS, Trainer, TrainerSetup, VALUE_LOSS};
 use crate::buffers::{Batch, Output};
 use crate::env::Actions;
@@ -50,8 +51,7 @@ pub struct AutoNetworks {
     averages: Vec<(Param, Param)>,
     continuous_log_alpha: Param,
     branch_log_alphas: Param,
-    /// The largest size of a return, in the game's units.
-    peak_return: Param,
+    measures: Measures,
     actor_adam: Adam,
     critic_adam: Adam,
 }
@@ -65,7 +65,10 @@ impl AutoNetworks {
             Critic::new(&mut scope.at(name).at(index), blueprint, features, settings.critic_units())
         };
         let [critics, targets] = ["critic", "target"].map(|name| [0, 1].map(|index| critic(name, index)));
-        let peak_return = scope.state("peak_return", &[], 0.0);
+        let measures = Measures {
+            peak_return: scope.state("peak_return", &[], 0.0),
+            fitted_gamma: scope.state("fitted_gamma", &[], FIRST_GAMMA),
+        };
 
         let scope = &mut scope.at("log_alpha");
         let branches = [blueprint.spec.actions.branches.len()];
@@ -84,16 +87,18 @@ impl AutoNetworks {
                 .concat(),
             continuous_log_alpha,
             branch_log_alphas,
-            peak_return,
+            measures,
             actor_adam: builder.adam("actor", &actor).with_weight_decay(WEIGHT_DECAY),
             critic_adam: builder.adam("critic", &encoder_and_critics).with_weight_decay(WEIGHT_DECAY),
         }
     }
 
-    fn critic_step<'g>(&self, batch: &Batch<'g, '_>, gamma: f32) -> Vec<Output<'g>> {
+    fn critic_step<'g>(&self, batch: &Batch<'g, '_>, fixed_gamma: Option<f32>) -> Vec<Output<'g>> {
         let graph = batch.graph;
+        let gamma =
+            fixed_gamma.map_or_else(|| graph.param(&self.measures.fitted_gamma), |gamma| graph.scalar(gamma));
         // What the critics call one, in the game's units.
-        let unit = graph.param(&self.peak_return).max(graph.scalar(TINY)) * (MARGIN / critic::RANGE);
+        let unit = graph.param(&self.measures.peak_return).max(graph.scalar(TINY)) * (MARGIN / critic::RANGE);
         let wanted = self.target(batch, gamma, unit);
 
         let spec = &batch.network.spec.actions;
@@ -114,20 +119,15 @@ impl AutoNetworks {
         vec![
             Output::loss(VALUE_LOSS, cross_entropy),
             Output::metric("Policy/Extrinsic Value Estimate", critic::mean(predicted[0]).mean_all() * unit),
+            Output::metric("Policy/Gamma", gamma),
         ]
     }
 
     /// The distribution of the next rewards plus the return after them.
-    fn target<'g>(&self, batch: &Batch<'g, '_>, gamma: f32, unit: Value<'g>) -> Value<'g> {
+    fn target<'g>(&self, batch: &Batch<'g, '_>, gamma: Value<'g>, unit: Value<'g>) -> Value<'g> {
         let PolicyNetwork { spec, actor, average, .. } = batch.network;
         let steps = lookahead(&spec.actions);
-        let returns = batch.input("returns", Shape::rows(batch.rows, &[2]), move |piece, input| {
-            input.extend_from_slice(&piece.experience.trajectory.n_step_return(
-                piece.steps.start,
-                steps,
-                gamma,
-            ));
-        });
+        let [rewards, discounts] = n_step_returns(batch, steps, gamma);
         let encoder = &average.as_ref().unwrap_or(actor).trunk.encoder;
         let later = encoder.forward(&batch.declare_observations(steps, EntityLayout::Packed));
         let (next, log_probability) =
@@ -137,8 +137,7 @@ impl AutoNetworks {
         let is_first_lower = critic::mean(first).less(critic::mean(second));
         let share = is_first_lower * (2.0 * PESSIMISM - 1.0) + (1.0 - PESSIMISM);
 
-        let discounts = returns.columns(1, 1);
-        let mut rewards = returns.columns(0, 1) / unit;
+        let mut rewards = rewards / unit;
         // The branches' entropy stays out: as a reward for living on, it would make ending an episode look bad.
         if let Some(log_probability) = log_probability {
             rewards =
@@ -183,8 +182,11 @@ impl AutoNetworks {
             excesses.into_iter().map(|(param, excess)| (param, excess.all_reduce())).collect();
         let stepped = self.actor_adam.minimize(loss, batch.learning_rate());
         self.follow(&self.actor_adam, &stepped, ACTOR_RATE);
+        // Until a reward has been seen nothing lowers the entropy, so the weights would sink. The first reward would
+        // then make the policy certain at once.
+        let rate = graph.scalar(0.0).less(graph.param(&self.measures.peak_return)) * ALPHA_RATE;
         for (log_alpha, excess) in excesses {
-            let moved = graph.param(log_alpha) - excess.clip(-LARGEST_ERROR, LARGEST_ERROR) * ALPHA_RATE;
+            let moved = graph.param(log_alpha) - excess.clip(-LARGEST_ERROR, LARGEST_ERROR) * rate;
             graph.assign(log_alpha, moved.clip(LOG_ALPHAS[0], LOG_ALPHAS[1]));
         }
         outputs.push(Output::loss(POLICY_LOSS, loss));
@@ -203,18 +205,33 @@ impl AutoNetworks {
 
 impl Networks for AutoNetworks {
     fn trainer(self: Arc<Self>, setup: &mut TrainerSetup<'_>) -> Result<Box<dyn Trainer>, Error> {
-        let gamma = setup.signals[0].gamma as f32;
+        let fixed_gamma = (!self.settings.fit_gamma).then_some(setup.signals[0].gamma as f32);
         let objectives = vec![
-            Batch::objective("critic", setup.policy, |batch| self.critic_step(batch, gamma))?,
+            Batch::objective("critic", setup.policy, |batch| self.critic_step(batch, fixed_gamma))?,
             Batch::objective("actor", setup.policy, |batch| self.actor_step(batch))?,
         ];
-        Ok(Box::new(AutoTrainer::new(&self.settings, self.peak_return.clone(), objectives, setup)?))
+        Ok(Box::new(AutoTrainer::new(&self.settings, self.measures.clone(), fixed_gamma, objectives, setup)?))
     }
 }
 
 /// The rewards in a target. The more there is to choose, the sooner stored play strays from what the policy would do.
 fn lookahead(actions: &Actions) -> usize {
     2 + 6usize.div_ceil(actions.columns())
+}
+
+/// The discounted sum of up to `steps` rewards, and the discount of the value that follows them. Both are `[rows, 1]`.
+fn n_step_returns<'g>(batch: &Batch<'g, '_>, steps: usize, gamma: Value<'g>) -> [Value<'g>; 2] {
+    // Each row is the rewards, how many there are, and whether the episode goes on after them.
+    let ahead = batch.input("rewards ahead", Shape::rows(batch.rows, &[steps + 2]), move |piece, input| {
+        let (rewards, goes_on) = piece.experience.trajectory.rewards_ahead(piece.steps.start, steps);
+        input.extend_from_slice(rewards);
+        input.grow(steps - rewards.len()).fill(0.0);
+        input.extend_from_slice(&[rewards.len() as f32, goes_on.into()]);
+    });
+    let log_gamma = (gamma + TINY).ln();
+    let delays = batch.graph.constant(Tensor::from_fn(&[steps], |delay| delay as f32));
+    let sum = (ahead.columns(0, steps) * (delays * log_gamma).exp()).sum(1);
+    [sum, (ahead.columns(steps, 1) * log_gamma).exp() * ahead.columns(steps + 1, 1)]
 }
 
 /// A draw of the continuous actions with its log-probability, and the probabilities of all choices.

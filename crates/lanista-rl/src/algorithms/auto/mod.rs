@@ -1,10 +1,11 @@
 //! A soft actor-critic that needs no hyperparameters, and spends the machine's free cores on each step of play.
 //!
-//! `docs/auto.md` explains its parts. The critic (`critic`) classifies returns that are brought to one scale
-//! (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on draws from the
+//! `docs/auto.md` explains its parts. The critic (`critic`) classifies discounted returns (`discount`) that are
+//! brought to one scale (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on draws from the
 //! replay buffer (`update`), as often as there is time for (`pace`) or as the settings say (`schedule`).
 
 mod critic;
+mod discount;
 mod losses;
 mod pace;
 mod scale;
@@ -21,7 +22,7 @@ use crate::env::{BehaviorSpec, SensorKind};
 use crate::error::Error;
 use crate::networks::settings::{Conditioning, MAX_WIDTH, Network};
 use crate::networks::{Architecture, ModelBuilder, PolicyNetwork};
-use crate::rewards::settings::RewardSignals;
+use crate::rewards::settings::{Extrinsic, RewardSignals};
 use crate::rollout::RolloutNeeds;
 use crate::validation::{BadSetting, not_yet, require, within};
 
@@ -43,6 +44,8 @@ crate::settings!(
         max_cores: Option<usize> = None,
         /// Steps played for each gradient step. The game then waits for them, and a seed repeats a run.
         steps_per_update: Option<f64> = None,
+        /// Fits `gamma` to the length of episodes. It is off in a file that sets `gamma`.
+        fit_gamma: bool = true,
         /// The width of the critics. Without this, it is fitted to the agents and the cores when a run begins.
         critic_units: Option<usize> = None,
         /// The most steps that the replay buffer holds. It holds fewer if memory is short.
@@ -51,9 +54,6 @@ crate::settings!(
 );
 
 impl Auto {
-    /// Its default discount. With ML-Agents' 0.99, a runner trades a fall a few seconds on for speed now.
-    pub const GAMMA: f64 = 0.995;
-
     /// Chooses the critics' width, unless it is set. At a game's usual pace, a core for each agent pays for wide ones.
     pub fn fit_width(&mut self, agents: usize, cores: usize) {
         let cores = cores.min(self.max_cores.unwrap_or(usize::MAX));
@@ -136,6 +136,13 @@ impl Algorithm for Auto {
         if let Some(learnt) = signals.names().into_iter().find(|&name| name != "extrinsic") {
             return Err(BadSetting::new(&format!("reward_signals.{learnt}"), not_yet(self.name())));
         }
+        let has_own_gamma =
+            signals.extrinsic.as_ref().is_some_and(|own| own.gamma != Extrinsic::default().gamma);
+        require(
+            !(self.fit_gamma && has_own_gamma),
+            "hyperparameters.fit_gamma",
+            "would override reward_signals.extrinsic.gamma; set it to false, or remove gamma",
+        )?;
         let is_unscaled = signals.extrinsic.as_ref().is_some_and(|own| own.strength == 1.0);
         require(
             is_unscaled,

@@ -8,12 +8,12 @@ use lanista_graph::{NoiseKey, Param, Weights};
 use super::losses::ENTROPY_SHARE;
 use super::pace::{Pace, Round};
 use super::scale::ReturnScale;
-use super::{Auto, BATCH, WARM_UP};
+use super::{Auto, BATCH, WARM_UP, discount};
 use crate::algorithms::{Placed, Trainer, TrainerSetup, Update, UpdateRequest};
 use crate::buffers::{
     Computation, Experience, LEARNING_RATE, Minibatches, ReplayBuffer, Scheduled, Sequences,
 };
-use crate::env::AgentId;
+use crate::env::{AgentId, Status};
 use crate::error::Error;
 use crate::rollout::Trajectory;
 
@@ -28,6 +28,14 @@ const STEPS_AT_ONCE: usize = 64;
 const ENTROPY_SHARES: [f32; 2] = [0.8, 0.2];
 const HALF_WAY: f32 = 20_000.0;
 
+/// What the trainer measures of the game, and the losses read.
+#[derive(Clone, Debug)]
+pub struct Measures {
+    /// The largest size of a return, in the game's units.
+    pub peak_return: Param,
+    pub fitted_gamma: Param,
+}
+
 pub struct AutoTrainer {
     buffer: ReplayBuffer,
     /// What the buffer takes, and its limits.
@@ -37,7 +45,8 @@ pub struct AutoTrainer {
     /// Identifies the present lessons, in a number that a float holds exactly.
     lessons: f32,
     scale: ReturnScale,
-    peak_return: Param,
+    measures: Measures,
+    fixed_gamma: Option<f32>,
     /// `None` if the game waits for what the schedule owes.
     pace: Option<Pace>,
     last_planned: Instant,
@@ -47,7 +56,8 @@ pub struct AutoTrainer {
 impl AutoTrainer {
     pub fn new(
         settings: &Auto,
-        peak_return: Param,
+        measures: Measures,
+        fixed_gamma: Option<f32>,
         objectives: Vec<Computation>,
         setup: &mut TrainerSetup<'_>,
     ) -> Result<AutoTrainer, Error> {
@@ -58,8 +68,9 @@ impl AutoTrainer {
             most_bytes: setup.buffer_allowance,
             most_steps: settings.buffer_size,
             lessons: 0.0,
-            scale: ReturnScale::new(setup.signals[0].gamma),
-            peak_return,
+            scale: ReturnScale::default(),
+            measures,
+            fixed_gamma,
             pace: setup.beside_game.then(Pace::new),
             last_planned: Instant::now(),
             objectives: setup.placement.place(objectives)?,
@@ -68,6 +79,16 @@ impl AutoTrainer {
 
     fn is_warm(&self) -> bool {
         self.buffer.sequences().count() >= WARM_UP
+    }
+
+    fn measure(&mut self, trajectory: &Trajectory, weights: &mut Weights) {
+        let fitted = &mut weights.get_mut(&self.measures.fitted_gamma).values_mut()[0];
+        if trajectory.ending != Status::Deciding {
+            *fitted = discount::after_episode(*fitted, trajectory.totals.steps);
+        }
+        let gamma = self.fixed_gamma.unwrap_or(*fitted);
+        let peak = &mut weights.get_mut(&self.measures.peak_return).values_mut()[0];
+        *peak = self.scale.peak_after(trajectory, gamma, *peak);
     }
 
     /// Drops the oldest steps while the buffer is over a limit, but never so many that learning would stop.
@@ -97,8 +118,7 @@ impl AutoTrainer {
 
 impl Trainer for AutoTrainer {
     fn add(&mut self, trajectory: Trajectory, weights: &mut Weights) -> Result<(), Error> {
-        let peak = &mut weights.get_mut(&self.peak_return).values_mut()[0];
-        *peak = self.scale.peak_after(&trajectory, *peak);
+        self.measure(&trajectory, weights);
         let is_warm = self.is_warm();
         if let Some(pace) = self.pace.as_mut().filter(|_| is_warm) {
             pace.played(trajectory.steps());
