@@ -11,7 +11,8 @@ torch = pytest.importorskip("torch")
 F = torch.nn.functional
 
 ATOMS = torch.linspace(-5, 5, 64, dtype=torch.float64)
-GAMMA = 0.9
+# The discount after each trajectory: as written, or fitted to episodes that are short.
+WRITTEN, FITTED = [0.9] * 3, [0.98 + 0.01 * 0.95**episodes for episodes in (1, 2, 2)]
 NORMAL = [0.7, -1.2, 0.1, 1.9, -0.4, 0.5, -0.9]
 TRAJECTORIES = [(11, "Ended"), (9, "Interrupted"), (4, "Deciding")]
 SHAPES = {"vector": ("len",), "image": ("height", "width", "channels"), "entities": ("capacity", "features")}
@@ -143,7 +144,7 @@ def play(rng, sensors, continuous, branches, steps, ending):
     }
 
 
-def as_batch(trajectories, lookahead):
+def as_batch(trajectories, lookahead, gamma):
     rows = []
     for played in trajectories:
         steps = len(played["rewards"])
@@ -155,20 +156,20 @@ def as_batch(trajectories, lookahead):
                 "allowed": played["allowed"][step],
                 "later_allowed": played["allowed"][end],
                 "actions": played["actions"][step],
-                "rewards": played["rewards"][step:end] @ GAMMA ** np.arange(end - step),
-                "discounts": 0.0 if end == steps and played["ending"] == "Ended" else GAMMA ** (end - step),
+                "rewards": played["rewards"][step:end] @ gamma ** np.arange(end - step),
+                "discounts": 0.0 if end == steps and played["ending"] == "Ended" else gamma ** (end - step),
             }
             rows.append(row)
     sensors = {key: [torch.tensor(np.array(x)) for x in zip(*(row[key] for row in rows))] for key in ("now", "later")}
     return {key: torch.tensor(np.array([row[key] for row in rows])) for key in rows[0].keys() - sensors} | sensors
 
 
-def largest_return(trajectories):
+def largest_return(trajectories, gammas):
     """All are one agent's, so the sum runs on unless an episode ends by itself."""
     peak = total = 0
-    for played in trajectories:
+    for played, gamma in zip(trajectories, gammas):
         for reward in played["rewards"]:
-            total = GAMMA * total + reward
+            total = gamma * total + reward
             peak = max(peak, abs(total))
         total *= played["ending"] != "Ended"
     return peak
@@ -185,7 +186,8 @@ def largest_return(trajectories):
     ],
     ids=["continuous", "branch", "hybrid", "grid", "entities"],
 )
-def test_losses_and_gradients_are_the_twins(sensors, continuous, branches, lookahead):
+@pytest.mark.parametrize("gammas", [WRITTEN, FITTED], ids=["written", "fitted"])
+def test_losses_and_gradients_are_the_twins(sensors, continuous, branches, lookahead, gammas):
     rng = np.random.default_rng(1)
     trajectories = [play(rng, sensors, continuous, branches, *shape) for shape in TRAJECTORIES]
     kinds = [{kind: dict(zip(SHAPES[kind], shape))} for kind, shape in sensors]
@@ -193,7 +195,8 @@ def test_losses_and_gradients_are_the_twins(sensors, continuous, branches, looka
         "sensors": [{"name": "", "kind": kind, "goal": False} for kind in kinds],
         "actions": {"continuous": continuous, "branches": branches},
     }
-    config = {"default_settings": {"trainer_type": "auto", "reward_signals": {"extrinsic": {"gamma": GAMMA}}}}
+    extrinsic = {"gamma": gammas[0]} if gammas == WRITTEN else {}
+    config = {"default_settings": {"trainer_type": "auto", "reward_signals": {"extrinsic": extrinsic}}}
     source = {"path": None, "spec": spec, "config": json.dumps(config)}
     moments = [
         [{"count": 9, "mean": rng.normal(), "spread": rng.uniform(2, 20)} for _ in range(shape[-1])]
@@ -205,10 +208,10 @@ def test_losses_and_gradients_are_the_twins(sensors, continuous, branches, looka
         {name: torch.tensor(x, dtype=torch.float64).reshape(own["shapes"][name]) for name, x in own[when].items()}
         for when in ("before", "tensors")
     )
-    assert before["peak_return"].item() == pytest.approx(largest_return(trajectories), rel=1e-4)
+    assert before["peak_return"].item() == pytest.approx(largest_return(trajectories, gammas), rel=1e-4)
 
     twin = Twin(before, sensors, continuous, branches)
-    batch = as_batch(trajectories, lookahead)
+    batch = as_batch(trajectories, lookahead, gammas[-1])
     critic_losses = twin.critic_losses(batch)
     actor_loss, excesses = twin.actor_loss(batch)
     assert own["losses"]["Losses/Value Loss"] == pytest.approx(critic_losses[0].item(), rel=1e-4)

@@ -47,6 +47,7 @@ pub struct AutoTrainer {
     scale: ReturnScale,
     measures: Measures,
     fixed_gamma: Option<f32>,
+    horizons: f32,
     /// `None` if the game waits for what the schedule owes.
     pace: Option<Pace>,
     last_planned: Instant,
@@ -71,6 +72,7 @@ impl AutoTrainer {
             scale: ReturnScale::default(),
             measures,
             fixed_gamma,
+            horizons: discount::horizons(&setup.policy.spec.actions),
             pace: setup.beside_game.then(Pace::new),
             last_planned: Instant::now(),
             objectives: setup.placement.place(objectives)?,
@@ -84,7 +86,7 @@ impl AutoTrainer {
     fn measure(&mut self, trajectory: &Trajectory, weights: &mut Weights) {
         let fitted = &mut weights.get_mut(&self.measures.fitted_gamma).values_mut()[0];
         if trajectory.ending != Status::Deciding {
-            *fitted = discount::after_episode(*fitted, trajectory.totals.steps);
+            *fitted = discount::after_episode(*fitted, trajectory.totals.steps, self.horizons);
         }
         let gamma = self.fixed_gamma.unwrap_or(*fitted);
         let peak = &mut weights.get_mut(&self.measures.peak_return).values_mut()[0];
