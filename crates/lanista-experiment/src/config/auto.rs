@@ -107,9 +107,9 @@ fn switched(classic: &Settings) -> Settings {
     let Network { memory, deterministic, .. } = classic.network_settings.clone();
     let extrinsic = classic.reward_signals.extrinsic.as_ref();
     // Nearly every file has the default, which says nothing about its game.
-    let has_own_gamma = extrinsic.is_some_and(|own| own.gamma != Extrinsic::default().gamma);
+    let fit_gamma = !classic.reward_signals.has_own_gamma();
     let mut settings = Settings {
-        algorithm: AlgorithmSettings::Auto(Auto { fit_gamma: !has_own_gamma, ..Auto::default() }),
+        algorithm: AlgorithmSettings::Auto(Auto { fit_gamma, ..Auto::default() }),
         network_settings: Network { memory, deterministic, ..auto.network_settings },
         reward_signals: RewardSignals {
             extrinsic: extrinsic.map(|own| Extrinsic { gamma: own.gamma, ..Extrinsic::default() }),

@@ -79,6 +79,11 @@ pub(super) struct Common<'s> {
 }
 
 impl RewardSignals {
+    /// Whether the game's own rewards have another discount than the default.
+    pub fn has_own_gamma(&self) -> bool {
+        self.extrinsic.as_ref().is_some_and(|own| own.gamma != Extrinsic::default().gamma)
+    }
+
     /// The signals in use, in the order of the critics' columns.
     pub fn names(&self) -> Vec<&'static str> {
         self.in_use().map(|signal| signal.name).collect()

@@ -1,8 +1,8 @@
 //! A soft actor-critic that needs no hyperparameters, and spends the machine's free cores on each step of play.
 //!
 //! `docs/auto.md` explains its parts. The critic (`critic`) classifies discounted returns (`discount`) that are
-//! brought to one scale (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on draws from the
-//! replay buffer (`update`), as often as there is time for (`pace`) or as the settings say (`schedule`).
+//! brought to one scale (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on
+//! draws from the replay buffer (`update`), as often as there is time for (`pace`) or as the settings say (`schedule`).
 
 mod critic;
 mod discount;
@@ -22,7 +22,7 @@ use crate::env::{BehaviorSpec, SensorKind};
 use crate::error::Error;
 use crate::networks::settings::{Conditioning, MAX_WIDTH, Network};
 use crate::networks::{Architecture, ModelBuilder, PolicyNetwork};
-use crate::rewards::settings::{Extrinsic, RewardSignals};
+use crate::rewards::settings::RewardSignals;
 use crate::rollout::RolloutNeeds;
 use crate::validation::{BadSetting, not_yet, require, within};
 
@@ -136,10 +136,8 @@ impl Algorithm for Auto {
         if let Some(learnt) = signals.names().into_iter().find(|&name| name != "extrinsic") {
             return Err(BadSetting::new(&format!("reward_signals.{learnt}"), not_yet(self.name())));
         }
-        let has_own_gamma =
-            signals.extrinsic.as_ref().is_some_and(|own| own.gamma != Extrinsic::default().gamma);
         require(
-            !(self.fit_gamma && has_own_gamma),
+            !(self.fit_gamma && signals.has_own_gamma()),
             "hyperparameters.fit_gamma",
             "would override reward_signals.extrinsic.gamma; set it to false, or remove gamma",
         )?;
