@@ -91,12 +91,11 @@ class Twin:
     @torch.no_grad()
     def target(self, batch):
         features = self.encode("average", batch["later"])
-        action, log_density, branches = self.policy(features, batch["later_allowed"])
+        action, _, branches = self.policy(features, batch["later_allowed"])
         choices = [branch.probs for branch in branches]
         first, second = (self.logits(f"target/{at}", features, action, choices).softmax(1) for at in range(2))
         share = torch.where(first @ ATOMS < second @ ATOMS, 0.75, 0.25)[:, None]
-        bonus = -self.w["log_alpha/continuous"].exp() * log_density
-        rewards = batch["rewards"] * 5 / (1.3 * self.w["peak_return"]) + batch["discounts"] * bonus
+        rewards = batch["rewards"] * 5 / (1.3 * self.w["peak_return"])
         moved = (rewards[:, None] + batch["discounts"][:, None] * ATOMS).clamp(-5, 5)
         nearness = (1 - (moved[:, :, None] - ATOMS).abs() / (ATOMS[1] - ATOMS[0])).relu()
         return torch.einsum("rf,rft->rt", share * first + (1 - share) * second, nearness)

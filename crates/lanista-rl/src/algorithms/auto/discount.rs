@@ -1,7 +1,7 @@
 //! Fits the discount to the length of the game's episodes.
 //!
 //! Too near to one, standing still costs less than the critic's error, and an agent in a maze gets stuck in loops. Too
-//! far from it, a runner trades a fall a few seconds on for speed now.
+//! far from it, a runner trades a fall a few seconds on for speed now, and a walker never risks a step.
 
 use crate::env::Actions;
 
@@ -13,7 +13,7 @@ const RATE: f32 = 0.05;
 
 /// How many horizons of `1 / (1 - gamma)` steps an episode should last. It is discrete choices that go round in loops.
 pub fn horizons(actions: &Actions) -> f32 {
-    if actions.branches.is_empty() { 1.0 } else { 3.0 }
+    if actions.branches.is_empty() { 0.25 } else { 3.0 }
 }
 
 /// The discount after an episode of so many steps.
@@ -27,9 +27,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_settles_at_a_third_of_an_episode_within_its_bounds() {
-        for (steps, wanted) in [(0, 0.98), (20, 0.98), (375, 0.992), (u64::MAX, 0.995)] {
-            let gamma = (0..300).fold(FIRST_GAMMA, |gamma, _| after_episode(gamma, steps, 3.0));
+    fn the_horizon_settles_at_four_episodes_or_with_choices_at_a_third_of_one() {
+        let cases = [
+            (0, vec![], 0.98),
+            (25, vec![], 0.99),
+            (125, vec![], 0.995),
+            (125, vec![2], 0.98),
+            (375, vec![2], 0.992),
+            (u64::MAX, vec![2], 0.995),
+        ];
+        for (steps, branches, wanted) in cases {
+            let horizons = horizons(&Actions { continuous: 1, branches });
+            let gamma = (0..300).fold(FIRST_GAMMA, |gamma, _| after_episode(gamma, steps, horizons));
             assert!((gamma - wanted).abs() < 1e-5, "{steps}: {gamma}");
         }
     }

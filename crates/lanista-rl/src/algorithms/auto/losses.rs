@@ -68,6 +68,7 @@ impl AutoNetworks {
         let measures = Measures {
             peak_return: scope.state("peak_return", &[], 0.0),
             fitted_gamma: scope.state("fitted_gamma", &[], FIRST_GAMMA),
+            was_rewarded: scope.state("was_rewarded", &[], 0.0),
         };
 
         let scope = &mut scope.at("log_alpha");
@@ -124,26 +125,21 @@ impl AutoNetworks {
     }
 
     /// The distribution of the next rewards plus the return after them.
+    ///
+    /// Entropy stays out of it. As a reward for living on, it would teach a walker to stand still, and make reaching
+    /// a goal look bad.
     fn target<'g>(&self, batch: &Batch<'g, '_>, gamma: Value<'g>, unit: Value<'g>) -> Value<'g> {
         let PolicyNetwork { spec, actor, average, .. } = batch.network;
         let steps = lookahead(&spec.actions);
         let [rewards, discounts] = n_step_returns(batch, steps, gamma);
         let encoder = &average.as_ref().unwrap_or(actor).trunk.encoder;
         let later = encoder.forward(&batch.declare_observations(steps, EntityLayout::Packed));
-        let (next, log_probability) =
-            draw(&actor.after_encoder(later, batch.allowed(steps), RecurrentState::None));
+        let (next, _) = draw(&actor.after_encoder(later, batch.allowed(steps), RecurrentState::None));
         let [first, second] =
             self.targets.each_ref().map(|target| target.logits(later.features, next).softmax());
         let is_first_lower = critic::mean(first).less(critic::mean(second));
         let share = is_first_lower * (2.0 * PESSIMISM - 1.0) + (1.0 - PESSIMISM);
-
-        let mut rewards = rewards / unit;
-        // The branches' entropy stays out: as a reward for living on, it would make ending an episode look bad.
-        if let Some(log_probability) = log_probability {
-            rewards =
-                rewards - discounts * batch.graph.param(&self.continuous_log_alpha).exp() * log_probability;
-        }
-        critic::back_up(second + share * (first - second), rewards, discounts)
+        critic::back_up(second + share * (first - second), rewards / unit, discounts)
     }
 
     fn actor_step<'g>(&self, batch: &Batch<'g, '_>) -> Vec<Output<'g>> {
@@ -184,7 +180,7 @@ impl AutoNetworks {
         self.follow(&self.actor_adam, &stepped, ACTOR_RATE);
         // Until a reward has been seen nothing lowers the entropy, so the weights would sink. The first reward would
         // then make the policy certain at once.
-        let rate = graph.scalar(0.0).less(graph.param(&self.measures.peak_return)) * ALPHA_RATE;
+        let rate = graph.param(&self.measures.was_rewarded) * ALPHA_RATE;
         for (log_alpha, excess) in excesses {
             let moved = graph.param(log_alpha) - excess.clip(-LARGEST_ERROR, LARGEST_ERROR) * rate;
             graph.assign(log_alpha, moved.clip(LOG_ALPHAS[0], LOG_ALPHAS[1]));

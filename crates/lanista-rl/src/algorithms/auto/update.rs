@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use lanista_graph::{NoiseKey, Param, Weights};
 
+use super::first_reward::FirstReward;
 use super::losses::ENTROPY_SHARE;
 use super::pace::{Pace, Round};
 use super::scale::ReturnScale;
@@ -34,6 +35,8 @@ pub struct Measures {
     /// The largest size of a return, in the game's units.
     pub peak_return: Param,
     pub fitted_gamma: Param,
+    /// One from the first reward on, and zero before it.
+    pub was_rewarded: Param,
 }
 
 pub struct AutoTrainer {
@@ -45,6 +48,7 @@ pub struct AutoTrainer {
     /// Identifies the present lessons, in a number that a float holds exactly.
     lessons: f32,
     scale: ReturnScale,
+    first_reward: FirstReward,
     measures: Measures,
     fixed_gamma: Option<f32>,
     horizons: f32,
@@ -70,6 +74,7 @@ impl AutoTrainer {
             most_steps: settings.buffer_size,
             lessons: 0.0,
             scale: ReturnScale::default(),
+            first_reward: FirstReward::default(),
             measures,
             fixed_gamma,
             horizons: discount::horizons(&setup.policy.spec.actions),
@@ -91,6 +96,9 @@ impl AutoTrainer {
         let gamma = self.fixed_gamma.unwrap_or(*fitted);
         let peak = &mut weights.get_mut(&self.measures.peak_return).values_mut()[0];
         *peak = self.scale.peak_after(trajectory, gamma, *peak);
+        if self.first_reward.is_in(trajectory) {
+            weights.get_mut(&self.measures.was_rewarded).values_mut()[0] = 1.0;
+        }
     }
 
     /// Drops the oldest steps while the buffer is over a limit, but never so many that learning would stop.
