@@ -114,7 +114,7 @@ class Twin:
         choices = [branch.probs for branch in branches]
         gain = sum(self.logits(f"critic/{at}", features, action, choices).softmax(1) @ ATOMS for at in range(2)) / 2
         gain = gain - self.w["log_alpha/continuous"].exp() * log_density
-        excesses = {"continuous": [-log_density.mean() / self.continuous + 0.5]} if self.continuous else {}
+        excesses = {"continuous": [-log_density.mean() / self.continuous]} if self.continuous else {}
         for log_alpha, branch in zip(self.w["log_alpha/branches"], branches):
             gain = gain + log_alpha.exp() * branch.entropy()
             largest = (branch.probs > 0).sum(1).log()

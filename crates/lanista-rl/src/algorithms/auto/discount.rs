@@ -3,7 +3,7 @@
 //! Too near to one, standing still costs less than the critic's error, and an agent in a maze gets stuck in loops. Too
 //! far from it, a runner trades a fall a few seconds on for speed now, and a walker never risks a step.
 
-use crate::env::Actions;
+use crate::env::Status;
 
 /// Before any episode has ended. It is ML-Agents' default.
 pub const FIRST_GAMMA: f32 = 0.99;
@@ -11,9 +11,16 @@ const GAMMAS: [f32; 2] = [0.98, 0.995];
 /// How far one episode moves it.
 const RATE: f32 = 0.05;
 
-/// How many horizons of `1 / (1 - gamma)` steps an episode should last. It is discrete choices that go round in loops.
-pub fn horizons(actions: &Actions) -> f32 {
-    if actions.branches.is_empty() { 0.25 } else { 3.0 }
+/// How many horizons of `1 / (1 - gamma)` steps an episode should last.
+pub fn horizons(has_branches: bool, ending: Status) -> f32 {
+    match ending {
+        // It is discrete choices that go round in loops.
+        _ if has_branches => 3.0,
+        // Nothing past a time limit is ever paid.
+        Status::Interrupted => 1.0,
+        // A better agent may last much longer.
+        _ => 0.25,
+    }
 }
 
 /// The discount after an episode of so many steps.
@@ -27,17 +34,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_horizon_settles_at_four_episodes_or_with_choices_at_a_third_of_one() {
+    fn it_settles_by_the_length_and_the_end_of_episodes_within_its_bounds() {
         let cases = [
-            (0, vec![], 0.98),
-            (25, vec![], 0.99),
-            (125, vec![], 0.995),
-            (125, vec![2], 0.98),
-            (375, vec![2], 0.992),
-            (u64::MAX, vec![2], 0.995),
+            (0, false, Status::Ended, 0.98),
+            (25, false, Status::Ended, 0.99),
+            (125, false, Status::Ended, 0.995),
+            (125, false, Status::Interrupted, 0.992),
+            (125, true, Status::Interrupted, 0.98),
+            (375, true, Status::Ended, 0.992),
+            (u64::MAX, true, Status::Ended, 0.995),
         ];
-        for (steps, branches, wanted) in cases {
-            let horizons = horizons(&Actions { continuous: 1, branches });
+        for (steps, has_branches, ending, wanted) in cases {
+            let horizons = horizons(has_branches, ending);
             let gamma = (0..300).fold(FIRST_GAMMA, |gamma, _| after_episode(gamma, steps, horizons));
             assert!((gamma - wanted).abs() < 1e-5, "{steps}: {gamma}");
         }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use lanista_graph::{Adam, Init, Param, Shape, Tensor, Value};
 
-use super::Auto;
 use super::critic::{self, Action, Critic};
 use super::discount::FIRST_GAMMA;
 use super::update::{AutoTrainer, Measures};
+use super::{Auto, entropy};
 use crate::algorithms::{Networks, POLICY_LOSS, Trainer, TrainerSetup, VALUE_LOSS};
 use crate::buffers::{Batch, Output};
 use crate::env::Actions;
@@ -18,10 +18,6 @@ use crate::networks::{
     EntityLayout, ModelBuilder, Part, Policy, PolicyNetwork, RecurrentState, flat_actions,
 };
 
-/// The scheduled share of its largest entropy that each branch is steered to.
-pub const ENTROPY_SHARE: &str = "entropy share";
-/// The entropy that each continuous action is steered to: about that of a deviation of 0.15.
-const CONTINUOUS_ENTROPY: f32 = -0.5;
 /// The first weights of the entropy bonuses. They start high, so that the first thing that pays does not become a habit.
 const CONTINUOUS_ALPHA: f32 = 0.2;
 const BRANCH_ALPHA: f32 = 0.1;
@@ -160,15 +156,16 @@ impl AutoNetworks {
         if let Some(log_probability) = log_probability {
             let alpha = graph.param(&self.continuous_log_alpha).exp();
             gain = gain - alpha * log_probability;
-            let entropy = -log_probability.mean_all() / spec.actions.continuous as f32;
-            excesses.push((&self.continuous_log_alpha, entropy - CONTINUOUS_ENTROPY));
+            let per_action = -log_probability.mean_all() / spec.actions.continuous as f32;
+            excesses
+                .push((&self.continuous_log_alpha, per_action - batch.scheduled(entropy::CONTINUOUS.name)));
             outputs.push(Output::metric("Policy/Continuous Entropy Coeff", alpha));
         }
         if let Some(allowed) = allowed {
             let alphas = graph.param(&self.branch_log_alphas).exp();
             let [entropies, largest] = branch_entropies(&spec.actions, &policy, allowed);
             gain = gain + (alphas * entropies).sum(1);
-            let excess = (entropies - batch.scheduled(ENTROPY_SHARE) * largest).mean(0);
+            let excess = (entropies - batch.scheduled(entropy::BRANCH_SHARE.name) * largest).mean(0);
             excesses.push((&self.branch_log_alphas, excess.reshape(alphas.shape())));
             outputs.push(Output::metric("Policy/Discrete Entropy Coeff", alphas.mean_all()));
         }

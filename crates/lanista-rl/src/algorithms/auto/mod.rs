@@ -6,6 +6,7 @@
 
 mod critic;
 mod discount;
+mod entropy;
 mod first_reward;
 mod losses;
 mod pace;

@@ -6,10 +6,9 @@ use std::time::Instant;
 use lanista_graph::{NoiseKey, Param, Weights};
 
 use super::first_reward::FirstReward;
-use super::losses::ENTROPY_SHARE;
 use super::pace::{Pace, Round};
 use super::scale::ReturnScale;
-use super::{Auto, BATCH, WARM_UP, discount};
+use super::{Auto, BATCH, WARM_UP, discount, entropy};
 use crate::algorithms::{Placed, Trainer, TrainerSetup, Update, UpdateRequest};
 use crate::buffers::{
     Computation, Experience, LEARNING_RATE, Minibatches, ReplayBuffer, Scheduled, Sequences,
@@ -24,10 +23,6 @@ const LESSONS: &str = "lessons";
 const DRAWS: usize = 2;
 /// The actor and the critics see each other's progress after at most this many gradient steps.
 const STEPS_AT_ONCE: usize = 64;
-/// A branch's entropy is steered from the first of these shares of its largest towards the second, and is half-way
-/// after so many steps.
-const ENTROPY_SHARES: [f32; 2] = [0.8, 0.2];
-const HALF_WAY: f32 = 20_000.0;
 
 /// What the trainer measures of the game, and the losses read.
 #[derive(Clone, Debug)]
@@ -51,7 +46,7 @@ pub struct AutoTrainer {
     first_reward: FirstReward,
     measures: Measures,
     fixed_gamma: Option<f32>,
-    horizons: f32,
+    has_branches: bool,
     /// `None` if the game waits for what the schedule owes.
     pace: Option<Pace>,
     last_planned: Instant,
@@ -77,7 +72,7 @@ impl AutoTrainer {
             first_reward: FirstReward::default(),
             measures,
             fixed_gamma,
-            horizons: discount::horizons(&setup.policy.spec.actions),
+            has_branches: !setup.policy.spec.actions.branches.is_empty(),
             pace: setup.beside_game.then(Pace::new),
             last_planned: Instant::now(),
             objectives: setup.placement.place(objectives)?,
@@ -91,7 +86,8 @@ impl AutoTrainer {
     fn measure(&mut self, trajectory: &Trajectory, weights: &mut Weights) {
         let fitted = &mut weights.get_mut(&self.measures.fitted_gamma).values_mut()[0];
         if trajectory.ending != Status::Deciding {
-            *fitted = discount::after_episode(*fitted, trajectory.totals.steps, self.horizons);
+            let horizons = discount::horizons(self.has_branches, trajectory.ending);
+            *fitted = discount::after_episode(*fitted, trajectory.totals.steps, horizons);
         }
         let gamma = self.fixed_gamma.unwrap_or(*fitted);
         let peak = &mut weights.get_mut(&self.measures.peak_return).values_mut()[0];
@@ -180,9 +176,11 @@ impl Trainer for AutoTrainer {
     }
 
     fn scheduled(&self, step: u64) -> Scheduled {
-        let [first, last] = ENTROPY_SHARES;
-        let share = last + (first - last) / (1.0 + step as f32 / HALF_WAY);
-        vec![(LEARNING_RATE, super::LEARNING_RATE as f32), (ENTROPY_SHARE, share)]
+        vec![
+            (LEARNING_RATE, super::LEARNING_RATE as f32),
+            entropy::CONTINUOUS.at(step),
+            entropy::BRANCH_SHARE.at(step),
+        ]
     }
 }
 
