@@ -92,7 +92,9 @@ fn saving_and_loading_leaves_the_next_updates_bit_identical() {
 /// These files are never regenerated: a new format adds a folder.
 #[test]
 fn runs_in_every_released_format_open_whole_and_go_on() {
-    for run in ["format-1/sac", "format-1/poca", "format-2/sac", "format-2/poca", "format-3/sac"] {
+    let classic = ["format-1/sac", "format-1/poca", "format-2/sac", "format-2/poca", "format-3/sac"];
+    let runs = classic.map(|run| (run, "teams", 300)).into_iter();
+    for (run, game, max_steps) in runs.chain([("format-3/auto", "line,values=1", 1300)]) {
         let project = Project::new("");
         let stored = fixture(run);
         std::fs::create_dir_all(project.path("results/ppo/Line")).unwrap();
@@ -122,13 +124,13 @@ fn runs_in_every_released_format_open_whole_and_go_on() {
         project.configure(
             &std::fs::read_to_string(stored.join("config.yaml"))
                 .unwrap()
-                .replace("max_steps: 300", "max_steps: 600"),
+                .replace(&format!("max_steps: {max_steps}"), &format!("max_steps: {}", 2 * max_steps)),
         );
         expect(
-            project.playing("learn config.yaml --resume", "teams"),
+            project.playing("learn config.yaml --resume", game),
             0,
             &format!("from step {}.", state.progress.step),
         );
-        assert!(project.newest("results/ppo/Line").progress.step >= 600);
+        assert!(project.newest("results/ppo/Line").progress.step >= 2 * max_steps);
     }
 }
