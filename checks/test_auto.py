@@ -111,12 +111,14 @@ class Twin:
         """Also each entropy's excess over its target."""
         features = self.encode("actor", batch["now"]).detach()
         action, log_density, branches = self.policy(features, batch["allowed"])
-        choices = [branch.probs for branch in branches]
-        gain = sum(self.logits(f"critic/{at}", features, action, choices).softmax(1) @ ATOMS for at in range(2)) / 2
-        gain = gain - self.w["log_alpha/continuous"].exp() * log_density
-        excesses = {"continuous": [-log_density.mean() / self.continuous]} if self.continuous else {}
-        for log_alpha, branch in zip(self.w["log_alpha/branches"], branches):
-            gain = gain + log_alpha.exp() * branch.entropy()
+        choices = [branch.probs.detach().requires_grad_() for branch in branches]
+        value = sum(self.logits(f"critic/{at}", features, action, choices).softmax(1) @ ATOMS for at in range(2)) / 2
+        gain = value - self.w["log_alpha/continuous"].exp() * log_density
+        excesses = {"continuous": [-log_density.mean() / self.continuous + 0.5]} if self.continuous else {}
+        for alpha, branch, chosen in zip(self.w["log_alpha/branches"].detach().exp(), branches, choices):
+            (worths,) = torch.autograd.grad(value.sum(), chosen, retain_graph=True)
+            wanted = (worths / alpha).masked_fill(branch.probs == 0, -1e9).softmax(1)
+            gain = gain + alpha * (wanted * branch.logits).sum(1)
             largest = (branch.probs > 0).sum(1).log()
             excesses.setdefault("branches", []).append((branch.entropy() - 0.8 * largest).mean())
         return -gain.mean(), excesses

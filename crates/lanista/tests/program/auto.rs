@@ -82,7 +82,9 @@ fn a_file_cannot_set_what_auto_would_ignore() {
 
 #[test]
 fn gamma_is_fitted_to_the_episodes_unless_it_is_written() {
-    let short = FIXED.replace("1500", "1200");
+    // Its episodes are short, and there are about sixty of them.
+    let corridor =
+        "default_settings: {trainer_type: auto, max_steps: 4000, hyperparameters: {steps_per_update: 100}}";
     for (written, flag, gamma) in [
         ("", "", 0.98),
         ("reward_signals: {extrinsic: {strength: 1}}", "", 0.98),
@@ -91,12 +93,9 @@ fn gamma_is_fitted_to_the_episodes_unless_it_is_written() {
         ("trainer_type: ppo, reward_signals: {extrinsic: {gamma: 0.99}}", "--auto", 0.98),
         ("trainer_type: ppo, reward_signals: {extrinsic: {gamma: 0.999}}", "--auto", 0.999),
     ] {
-        let project = Project::new(&format!(
-            "{short}
-behaviors: {{Line: {{{written}}}}}"
-        ));
-        output(project.playing(&format!("learn config.yaml {flag}"), "line"), 0);
-        let state = project.newest("results/ppo/Line");
+        let project = Project::new(&format!("{corridor}\nbehaviors: {{Corridor: {{{written}}}}}"));
+        output(project.playing(&format!("learn config.yaml {flag}"), "corridor"), 0);
+        let state = project.newest("results/ppo/Corridor");
         let fitted = state.weights.get(state.weights.find("fitted_gamma").unwrap()).values()[0];
         let used = match &state.model.settings.algorithm {
             AlgorithmSettings::Auto(Auto { fit_gamma: true, .. }) => fitted.into(),

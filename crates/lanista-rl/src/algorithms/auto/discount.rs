@@ -13,14 +13,10 @@ const RATE: f32 = 0.05;
 
 /// How many horizons of `1 / (1 - gamma)` steps an episode should last.
 pub fn horizons(has_branches: bool, ending: Status) -> f32 {
-    match ending {
-        // It is discrete choices that go round in loops.
-        _ if has_branches => 3.0,
-        // Nothing past a time limit is ever paid.
-        Status::Interrupted => 1.0,
-        // A better agent may last much longer.
-        _ => 0.25,
-    }
+    // Nothing past a time limit is ever paid, but an episode that ends sooner could have lasted much longer.
+    let horizons = if ending == Status::Interrupted { 1.0 } else { 0.25 };
+    // It is discrete choices that go round in loops.
+    if has_branches { 4.0 * horizons } else { horizons }
 }
 
 /// The discount after an episode of so many steps.
@@ -41,7 +37,7 @@ mod tests {
             (125, false, Status::Ended, 0.995),
             (125, false, Status::Interrupted, 0.992),
             (125, true, Status::Interrupted, 0.98),
-            (375, true, Status::Ended, 0.992),
+            (125, true, Status::Ended, 0.992),
             (u64::MAX, true, Status::Ended, 0.995),
         ];
         for (steps, has_branches, ending, wanted) in cases {

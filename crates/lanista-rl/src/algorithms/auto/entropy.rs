@@ -10,8 +10,8 @@ pub struct Target {
     half_way: f32,
 }
 
-/// That of each continuous action: about that of a deviation of 0.25 at first, and of 0.05 in the end.
-pub const CONTINUOUS: Target = Target { name: "entropy", first: 0.0, last: -1.5, half_way: 60_000.0 };
+/// That of each continuous action: about that of a deviation of 0.15 at first, and of 0.05 in the end.
+pub const CONTINUOUS: Target = Target { name: "entropy", first: -0.5, last: -1.5, half_way: 400_000.0 };
 /// That of each branch, as a share of the largest that its mask allows.
 pub const BRANCH_SHARE: Target = Target { name: "entropy share", first: 0.8, last: 0.2, half_way: 20_000.0 };
 
@@ -28,6 +28,6 @@ mod tests {
 
     #[test]
     fn a_target_passes_half_way_and_never_its_end() {
-        assert_eq!([0, 60_000, u64::MAX].map(|step| CONTINUOUS.at(step).1), [0.0, -0.75, -1.5]);
+        assert_eq!([0, 400_000, u64::MAX].map(|step| CONTINUOUS.at(step).1), [-0.5, -1.0, -1.5]);
     }
 }

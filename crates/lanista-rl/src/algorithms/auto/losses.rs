@@ -9,7 +9,7 @@ use lanista_graph::{Adam, Init, Param, Shape, Tensor, Value};
 use super::critic::{self, Action, Critic};
 use super::discount::FIRST_GAMMA;
 use super::update::{AutoTrainer, Measures};
-use super::{Auto, entropy};
+use super::{Auto, branches, entropy};
 use crate::algorithms::{Networks, POLICY_LOSS, Trainer, TrainerSetup, VALUE_LOSS};
 use crate::buffers::{Batch, Output};
 use crate::env::Actions;
@@ -149,8 +149,9 @@ impl AutoNetworks {
             .critics
             .each_ref()
             .map(|critic| critic::mean(critic.logits(encoded.features, action).softmax()));
+        let value = (first + second) * 0.5;
 
-        let mut gain = (first + second) * 0.5;
+        let mut gain = value;
         let mut outputs = Vec::new();
         let mut excesses = Vec::new();
         if let Some(log_probability) = log_probability {
@@ -161,10 +162,11 @@ impl AutoNetworks {
                 .push((&self.continuous_log_alpha, per_action - batch.scheduled(entropy::CONTINUOUS.name)));
             outputs.push(Output::metric("Policy/Continuous Entropy Coeff", alpha));
         }
-        if let Some(allowed) = allowed {
+        if let Some((allowed, choices)) = allowed.zip(action.choices) {
             let alphas = graph.param(&self.branch_log_alphas).exp();
-            let [entropies, largest] = branch_entropies(&spec.actions, &policy, allowed);
-            gain = gain + (alphas * entropies).sum(1);
+            let worths = value.gradients(&[choices])[0].detach();
+            gain = gain - branches::cross_entropy(&spec.actions, &policy, allowed, worths, alphas);
+            let [entropies, largest] = branches::entropies(&spec.actions, &policy, allowed);
             let excess = (entropies - batch.scheduled(entropy::BRANCH_SHARE.name) * largest).mean(0);
             excesses.push((&self.branch_log_alphas, excess.reshape(alphas.shape())));
             outputs.push(Output::metric("Policy/Discrete Entropy Coeff", alphas.mean_all()));
@@ -227,21 +229,12 @@ fn n_step_returns<'g>(batch: &Batch<'g, '_>, steps: usize, gamma: Value<'g>) -> 
     [sum, (ahead.columns(steps, 1) * log_gamma).exp() * ahead.columns(steps + 1, 1)]
 }
 
-/// A draw of the continuous actions with its log-probability, and the probabilities of all choices.
+/// A draw of the continuous actions with its log-probability, and the probabilities of all choices, which pass no gradient on.
 fn draw<'g>(policy: &Policy<'g>) -> (Action<'g>, Option<Value<'g>>) {
     let drawn = policy.continuous.map(|gaussian| (gaussian, gaussian.draw()));
     let action = Action {
         continuous: drawn.map(|(gaussian, draw)| gaussian.action(draw)),
-        choices: (!policy.branches.is_empty()).then(|| Value::concat(&policy.branches, 1)),
+        choices: (!policy.branches.is_empty()).then(|| Value::concat(&policy.branches, 1).detach()),
     };
     (action, drawn.map(|(gaussian, draw)| gaussian.log_probability(draw).sum(1)))
-}
-
-/// Each branch's entropy, `[rows, branches]`, and the largest that its mask allows.
-fn branch_entropies<'g>(actions: &Actions, policy: &Policy<'g>, allowed: Value<'g>) -> [Value<'g>; 2] {
-    let logs = policy.branch_log_probabilities();
-    let entropies: Vec<_> = policy.branches.iter().zip(logs).map(|(&p, log)| -(p * log).sum(1)).collect();
-    let counts: Vec<_> =
-        actions.branch_ranges().map(|(start, size)| allowed.columns(start, size).sum(1)).collect();
-    [Value::concat(&entropies, 1), Value::concat(&counts, 1).max(allowed.graph().scalar(1.0)).ln()]
 }

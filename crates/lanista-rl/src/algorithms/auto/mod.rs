@@ -4,6 +4,7 @@
 //! brought to one scale (`scale`). It and the actor have a gradient step each (`losses`), which they take side by side on
 //! draws from the replay buffer (`update`), as often as there is time for (`pace`) or as the settings say (`schedule`).
 
+mod branches;
 mod critic;
 mod discount;
 mod entropy;
