@@ -122,8 +122,7 @@ impl AutoNetworks {
 
     /// The distribution of the next rewards plus the return after them.
     ///
-    /// Entropy stays out of it. As a reward for living on, it would teach a walker to stand still, and make reaching
-    /// a goal look bad.
+    /// Entropy stays out of it. As a reward for living on, it would make reaching a goal look bad.
     fn target<'g>(&self, batch: &Batch<'g, '_>, gamma: Value<'g>, unit: Value<'g>) -> Value<'g> {
         let PolicyNetwork { spec, actor, average, .. } = batch.network;
         let steps = lookahead(&spec.actions);
@@ -229,7 +228,7 @@ fn n_step_returns<'g>(batch: &Batch<'g, '_>, steps: usize, gamma: Value<'g>) -> 
     [sum, (ahead.columns(steps, 1) * log_gamma).exp() * ahead.columns(steps + 1, 1)]
 }
 
-/// A draw of the continuous actions with its log-probability, and the probabilities of all choices, which pass no gradient on.
+/// A draw of the continuous actions with its log-probability, and the detached probabilities of all choices.
 fn draw<'g>(policy: &Policy<'g>) -> (Action<'g>, Option<Value<'g>>) {
     let drawn = policy.continuous.map(|gaussian| (gaussian, gaussian.draw()));
     let action = Action {
